@@ -61,7 +61,7 @@ class Discovery:
 
     async def partitions_for_client(self, topic: TopicName, *, create: bool) -> int:
         """Makes the partitioned topic, if that is what the policies make of a new name."""
-        policies = self._catalog.topic_policies(topic) or await self._catalog.require_topic(topic)
+        policies = await self._catalog.mirrored_policies(topic)
         create = create and self._registry.creates_topics(policies)
         count = await self.partitions(topic, must_exist=not create)
         wanted = policies.auto_creation.partitions if create and policies.auto_creation else 0

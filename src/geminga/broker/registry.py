@@ -91,7 +91,7 @@ class TopicRegistry:
         """Creates it only if the policies allow that too."""
         if self.before_clients:
             await self.before_clients(name.namespace)
-        policies = self._catalog.topic_policies(name) or await self._catalog.require_topic(name)
+        policies = await self._catalog.mirrored_policies(name)
         check_serving(name, policies)
         create = create and self.creates_topics(policies)
         return await self.get(name, create=create or name.partition_index >= 0)

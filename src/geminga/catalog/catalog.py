@@ -141,6 +141,10 @@ class Catalog:
         inherited = await self.require(topic.namespace)
         return self.topic_policies(topic) or inherited
 
+    async def mirrored_policies(self, topic: TopicName) -> Policies:
+        """As `require_topic`, but it asks the store only about a namespace that it has not seen."""
+        return self.topic_policies(topic) or await self.require_topic(topic)
+
     async def forget_topic(self, topic: TopicName) -> None:
         """Drops a deleted topic's schemas and policies here. Deleting one partition leaves them."""
 

@@ -48,7 +48,7 @@ class Copies:
         peers.services[COPY_SERVICE] = self._answer_copy
 
     async def check_shared(self, name: TopicName, asker: str) -> Policies:
-        policies = self._catalog.topic_policies(name) or await self._catalog.require_topic(name)
+        policies = await self._catalog.mirrored_policies(name)
         local = self._catalog.cluster_name
         if asker != local and asker not in policies.clusters:
             raise ForbiddenError(f"in {local}, {asker} is not among the clusters of {name}")

@@ -60,7 +60,7 @@ class InboundLink(Producer):
 
 
 async def check_linked(catalog: Catalog, topic: TopicName, source: str) -> Policies:
-    policies = catalog.topic_policies(topic) or await catalog.require_topic(topic)
+    policies = await catalog.mirrored_policies(topic)
     if not policies.hosted or source not in policies.link_sources:
         raise ForbiddenError(f"in {catalog.cluster_name}, {topic} has no link from {source}")
     return policies
