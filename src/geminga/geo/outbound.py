@@ -16,6 +16,7 @@ from geminga.geo.config_sync import ConfigSync
 from geminga.geo.lane import Lane, Lanes, PausedError, check_not_paused
 from geminga.geo.peers import Peers
 from geminga.geo.pulsar_outbound import PulsarTarget
+from geminga.geo.target import Framer, GemingaTarget, Target
 from geminga.runtime.tasks import Backoff, Tasks
 from geminga.topic.feed import Feed
 from geminga.topic.meter import Meter
@@ -23,11 +24,9 @@ from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.entry import NO_POSITION
 from geminga.wire.events import Receipts
-from geminga.wire.outgoing import LinkFramer
 
 log = logging.getLogger(__name__)
 
-SCHEMAS_UNKNOWN = -1
 STALL_REPORT_S = 5.0  # A new topic's configuration takes a moment to arrive; that is no stall.
 
 
@@ -40,6 +39,8 @@ class _Sent(NamedTuple):
 
 
 class OutboundLink(Session):
+    _framer: Framer  # Once it has attached.
+
     def __init__(
         self, peers: Peers, source: Topic, target: str, config_sync: ConfigSync, lanes: Lanes
     ) -> None:
@@ -49,22 +50,19 @@ class OutboundLink(Session):
         self._catalog = peers.catalog
         self._source = source
         self._target = target
-        self._config_sync = config_sync
+        self._geminga = GemingaTarget(peers.catalog, source, target, config_sync)
+        self._pulsar = PulsarTarget(peers.catalog, source, target)
+        self._peer: Target = self._geminga  # Whichever of the two last answered.
         self._lanes = lanes
         self._lane = Lane()  # That of the connection, once there is one.
         self._pacer = lanes.pacer(target)
-        self._schemas_known = SCHEMAS_UNKNOWN
         self._cursor = source.link_cursors[target]
         self._feed = Feed(source, self._cursor, self._wake)
-        self._framer: LinkFramer | PulsarTarget = LinkFramer(0, "", "", 0, NO_POSITION)
-        self._pulsar: PulsarTarget | None = None
-        self._target_mark = NO_POSITION
         self._read_offset = 0
         self._in_flight: deque[_Sent] = deque()
         self._in_flight_bytes = 0
         self._receipts = 0
         self._delivered = Meter()
-        self._stall: GemingaError | None = None  # Unlike `trouble`, it outlasts an attach.
         self._working = False
         self._work = Tasks()
         self._wake()
@@ -109,7 +107,7 @@ class OutboundLink(Session):
             stats["ackStallReason"] = str(self.acks.trouble)
         if not self.backlog:
             return stats | {"replicationDelayInSeconds": 0}
-        if reason := self._feed.stall_reason or self.trouble or self._stall:
+        if reason := self._feed.stall_reason or self.trouble:
             stats["stallReason"] = str(reason)
         with suppress(GemingaError):
             if oldest := await self._source.reader.facts(self._cursor.mark):
@@ -118,25 +116,11 @@ class OutboundLink(Session):
         return stats
 
     async def open(self, connection: BrokerConnection, handle: int) -> None:
-        if not connection.supports_links:
-            self._pulsar = self._pulsar or PulsarTarget(self._catalog, self._source, self._target)
-            saved_mark = self._cursor.link_position
-            self._target_mark = await self._pulsar.open(connection, handle, saved_mark)
-            return
-        self._pulsar, record = None, self._source.claim.record
-        source = pb.LinkSource(
-            cluster=self._catalog.cluster_name,
-            target_cluster=self._target,
-            instance=record.instance,
-            owner_epoch=record.epoch,
-            kept_from=self._source.kept_from if self._cursor.link_position == NO_POSITION else 0,
-        )
-        request = pb.Producer(topic=str(self.topic), producer_id=handle, link=source)
-        success = await connection.request(request, pb.ProducerSuccess)
-        self._target_mark = success.link_mark
+        self._peer = self._geminga if connection.supports_links else self._pulsar
+        self._framer = await self._peer.open(connection, handle, self._cursor.link_position)
 
     def resume(self, connection: BrokerConnection) -> None:
-        cursor, mark = self._cursor, self._target_mark
+        cursor, mark = self._cursor, self._framer.last_position
         after_mark = self._source.chain.offset_after(mark)
         if mark < cursor.link_position:
             log.warning("%s in %s has lost entries: sending them again", self.topic, self._target)
@@ -145,18 +129,11 @@ class OutboundLink(Session):
         cursor.link_position = mark
         self._read_offset = cursor.mark
         self._lane = self._lanes.lane(connection)
-        self._schemas_known = SCHEMAS_UNKNOWN
         if self.acks:
             self.acks.start_over()
-        instance = self._source.claim.record.instance
-        self._framer = self._pulsar or LinkFramer(
-            self.handle, self._catalog.cluster_name, self._target, instance, mark
-        )
 
     def on_event(self, event: Receipts) -> None:
-        entries = len(event.positions) if self._pulsar else sum(event.sequence_ids)
-        if self._pulsar:
-            self._pulsar.on_receipts(entries)
+        entries = self._peer.on_receipts(event)
         self._receipts += entries
         self._delivered.add(entries, 0)
         self._retire_received()
@@ -165,8 +142,7 @@ class OutboundLink(Session):
     def on_detached(self, error: GemingaError) -> None:
         super().on_detached(error)
         self._forget_in_flight()
-        if self._pulsar:
-            self._pulsar.on_detached(error)
+        self._peer.on_detached(error)
         self._wake()
 
     def closing_request(self, handle: int) -> pb.CloseProducer:
@@ -194,7 +170,7 @@ class OutboundLink(Session):
                 await asyncio.sleep(0)
             except GemingaError as error:
                 self.drop()
-                self.trouble = self._stall = error
+                self.trouble = error
                 if loop.time() > report_at and not isinstance(error, PausedError):
                     report_at = math.inf
                     log.warning("%s is not reaching %s: %s", self.topic, self._target, error)
@@ -204,7 +180,8 @@ class OutboundLink(Session):
         """Returns False if it must wait for a read."""
         async with self._peers.retries[self._target].attempt(is_retry=bool(self.trouble)):
             end = await self._ready_target()
-        self._stall = None
+        if self.connection:
+            self.trouble = None
         allowed_bytes = await self._pacer.turn()
         allowed_bytes = min(allowed_bytes, await self._lane.turn(self._in_flight_bytes))
         return self.connection is None or self._send(self.connection, end, allowed_bytes)
@@ -213,17 +190,15 @@ class OutboundLink(Session):
         """Returns the offset up to which the target is ready for entries."""
         check_not_paused(self._catalog, self._target)
         if self.connection is None:
+            trouble = self.trouble
             await self.attach()
+            self.trouble = trouble  # It stands until the target is ready for entries.
         # The schemas and subscriptions that entries up to here need exist before these checks.
         end = self._source.chain.end
-        if self._pulsar and self.connection:
-            await self._pulsar.map_schemas(self.connection)
-        else:
-            self._schemas_known = await self._config_sync.schemas_ready(
-                self.topic, self._target, self._schemas_known
-            )
-            if self.acks:
-                await self.acks.announced()
+        if self.connection:
+            await self._peer.send_schemas(self.connection)
+        if self.acks:
+            await self.acks.announced()
         return end
 
     def _send(self, connection: BrokerConnection, end: int, allowed_bytes: int) -> bool:

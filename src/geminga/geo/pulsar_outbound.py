@@ -5,6 +5,7 @@ drops by its source position if deduplication is on there.
 """
 
 from collections import deque
+from typing import Self
 
 from geminga.catalog.catalog import Catalog
 from geminga.catalog.schemas import NAME_BYTES
@@ -14,6 +15,7 @@ from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.commands import RefusalError, command_frame
 from geminga.wire.entry import NO_POSITION, EntryFacts, position_of
+from geminga.wire.events import Receipts
 from geminga.wire.pulsar_replica import (
     SOURCE_POSITION,
     Replica,
@@ -26,7 +28,7 @@ NO_REVISION = -1
 
 
 class PulsarTarget:
-    """Lasts as long as its link, and stands in for the link's framer."""
+    """It is its own framer."""
 
     def __init__(self, catalog: Catalog, source: Topic, target: str) -> None:
         self.entries_framed = 0
@@ -42,12 +44,11 @@ class PulsarTarget:
         self._schemas_revision = NO_REVISION
         self._versions: dict[bytes, bytes | RefusalError] = {}  # Ours to Pulsar's.
 
-    async def open(self, connection: BrokerConnection, handle: int, saved_mark: int) -> int:
-        """Returns the position up to which Pulsar is known to have everything."""
+    async def open(self, connection: BrokerConnection, handle: int, saved_mark: int) -> Self:
         if self._refusal:
             raise self._refusal
         await self._require_same_partitions(connection)
-        instance = self._source.claim.record.instance
+        instance = self._source.instance
         request = pb.Producer(
             topic=str(self._source.name),
             producer_id=handle,
@@ -58,11 +59,12 @@ class PulsarTarget:
         self._unanswered.clear()
         self._versions, self._schemas_revision = {}, NO_REVISION
         self.last_position = max(saved_mark, self._answered_position)
-        return self.last_position
+        return self
 
-    def on_receipts(self, count: int) -> None:
-        for _ in range(min(count, len(self._unanswered))):
+    def on_receipts(self, receipts: Receipts) -> int:
+        for _ in range(min(len(receipts.positions), len(self._unanswered))):
             self._answered_position = self._unanswered.popleft()
+        return len(receipts.positions)
 
     def on_detached(self, error: GemingaError) -> None:
         # Pulsar stores what follows an entry that it refuses, so each retry would store it again.
@@ -72,7 +74,7 @@ class PulsarTarget:
                 f"`geminga admin topics unload {self._source.name}`"
             )
 
-    async def map_schemas(self, connection: BrokerConnection) -> None:
+    async def send_schemas(self, connection: BrokerConnection) -> None:
         """Registers each version there. One that is refused stops only the entries that use it."""
         schemas, topic = self._catalog.schemas, self._source.name
         if schemas.histories.revisions.get(topic.parent.path, 0) == self._schemas_revision:

@@ -83,7 +83,6 @@ class TopicSharing:
         for tracker in self._trackers.values():
             tracker.close()
             tracker.subscription.dispatch()
-        self._trackers = {}
         self._trackers.clear()
 
     async def translated(self) -> None:

@@ -43,11 +43,6 @@ class AckTracker:
         self._set_gate()
 
     @property
-    def is_current(self) -> bool:
-        """Whoever replaces the share, or removes the cursor, closes the tracker."""
-        return not self._closed
-
-    @property
     def is_ready(self) -> bool:
         return self._window is not None
 
@@ -56,6 +51,7 @@ class AckTracker:
         return self._window is not None and self._holds_heard_entries(self._window)
 
     def close(self) -> None:
+        """For whoever replaces the share, or removes the cursor."""
         self._closed = True
         if self._cursor.gate == self._gate:
             self._cursor.gate = None
@@ -91,7 +87,7 @@ class AckTracker:
             window = await self._new_window()
         end = min(self._wanted_end(window), window.end + STEP_ENTRIES)
         found = [it async for it in stretches(self._topic, window.end, end)]
-        if not self.is_current:
+        if self._closed:
             return False
         if found and found[0].offset == chain.start:
             self._first = (found[0].origin, found[0].position)
