@@ -26,6 +26,7 @@ def test_a_standalone_comes_back_from_a_backup_after_its_store_is_lost(sandbox, 
     assert "topics: 1" in geminga("metadata", "backup", file, *where).stdout
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     publish(cluster.broker_url, TOPIC, numbered("a", 5, first=5))
+    cluster.run(f"admin topics create-subscription {TOPIC} -s made-later")
     publish(cluster.broker_url, "made-later", numbered("b", 3))
     assert "in use" in geminga("metadata", "restore", file, "-f", *where, ok=False).stderr
     cluster.kill()
@@ -42,6 +43,7 @@ def test_a_standalone_comes_back_from_a_backup_after_its_store_is_lost(sandbox, 
     cluster.start()
     publish(cluster.broker_url, TOPIC, numbered("a", 5, first=10))
     account(read_all(cluster.broker_url, TOPIC, 15), numbered("a", 15), TOPIC)
+    assert "made-later" in cluster.run(f"admin topics subscriptions {TOPIC}").stdout
     assert cluster.run(f"shell readledger -l {unplaced}").stdout.count("Eid=") == 3
 
 

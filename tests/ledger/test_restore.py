@@ -9,41 +9,19 @@ from hypothesis import strategies as st
 from geminga.bookie.client import PullRange
 from geminga.bookie.drop_orders import DROPS_PREFIX, drop_order
 from geminga.bookie.identity import BookieId
-from geminga.bookie.pool import BookiePool
 from geminga.errors import ConflictError, InvalidError, UnavailableError
 from geminga.ledger import rebuild
 from geminga.ledger.backup import Backup, read_backup, take_backup, write_backup
 from geminga.ledger.errors import LedgerFencedError, LostEntriesError, RolledBackError
 from geminga.ledger.records import Fragment, LedgerMetadata, LedgerState, Quorums, ledger_key
-from geminga.ledger.restore import Restore
 from geminga.metadata.identity import IDENTITY_KEY, ClusterIdentity, initialise
 from geminga.metadata.store import Transaction
 from geminga.metadata.values import encode
 from geminga.wire.bookie_messages import Holding
 from tests.ledger.cluster import start_cluster, start_writer
+from tests.ledger.restoring import EMPTY_STORE, lose_store, restore
 from tests.simulation.metadata import Fate
 from tests.simulation.world import simulated
-
-EMPTY_STORE = (1, {})
-
-
-async def restore(world, backup, *, steps=("write_records", "place_ledgers"), process=None):
-    process = process or world.process(f"operator-{len(world.processes)}")
-
-    async def run():
-        pool = BookiePool(process.runtime, process.store, backup.cluster)
-        await pool.start()
-        restoring = Restore(process.store, backup, pool, 0)
-        await restoring.plan()
-        await restoring.call_bookies()
-        return [await getattr(restoring, step)() for step in steps][-1]
-
-    return await process.run(run())
-
-
-async def lose_store(world):
-    world.metadata().roll_back(EMPTY_STORE)
-    await asyncio.sleep(3)  # The bookies register again.
 
 
 def ids(ledgers):

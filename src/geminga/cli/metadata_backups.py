@@ -127,6 +127,10 @@ def _report(findings: Findings) -> list[str]:
         *(f"  {_describe(ledger)}" for ledger in findings.deleted),
         f"Ledgers that may lack entries: {len(findings.incomplete)}",
         *(f"  {_describe(ledger)}, from entry {entry}" for ledger, entry in findings.incomplete),
+        f"Later ledgers of subscriptions, put back in their topics: {len(findings.placed)}",
+        *(f"  {_describe(ledger)}" for ledger in findings.placed),
+        f"Topics whose subscriptions go back to the earliest message: {len(findings.rewound)}",
+        *(f"  {topic}" for topic in findings.rewound),
         f"Ledgers that cannot be placed in a topic: {len(findings.unplaced)}",
         *(f"  {_describe(ledger)}" for ledger in findings.unplaced),
     ]
@@ -136,6 +140,6 @@ def _report(findings: Findings) -> list[str]:
 
 
 def _describe(ledger: LedgerMetadata) -> str:
-    kind = " (its subscriptions)" if ledger.custom.get("component") == b"cursors" else ""
+    kind = " (its subscriptions)" if "pulsar/cursor" in ledger.custom else ""
     size = f": {ledger.last_entry + 1} entries, {ledger.length_bytes} bytes"
     return ledger.title + kind + (size if ledger.last_entry >= 0 else "")

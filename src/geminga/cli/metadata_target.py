@@ -25,6 +25,7 @@ from geminga.node.protection import tool_runtime
 from geminga.node.settings import metadata_access, metadata_url
 from geminga.runtime import Runtime
 from geminga.runtime.in_process import InProcessNetwork
+from geminga.topic.restore import place_state_ledgers
 
 BROKER_POLL_S = 0.25
 
@@ -70,7 +71,7 @@ class Target:
             pool = BookiePool(runtime, registry if standalone else store, backup.cluster)
             stack.push_async_callback(pool.close)
             await pool.start()
-            restore = Restore(store, backup, pool, runtime.wall_clock_ms())
+            restore = Restore(store, backup, pool, runtime.wall_clock_ms(), place_state_ledgers)
             # Brokers that were started with the bookies, midway, can neither make nor delete.
             if not standalone and await ledger_counter(store) != RESTORING:
                 await _require_no_brokers(store)

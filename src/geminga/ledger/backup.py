@@ -4,7 +4,7 @@ import gzip
 import re
 import zlib
 from contextlib import aclosing
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 
@@ -12,12 +12,14 @@ from geminga.bookie.registry import LEDGER_COUNTER_KEY
 from geminga.errors import InvalidError, UnavailableError
 from geminga.ledger.ids import RESTORING, UNFINISHED_RESTORE
 from geminga.metadata.identity import IDENTITY_KEY, ClusterIdentity, load_identity
-from geminga.metadata.store import TRANSACTION_BYTES_MAX, MetadataStore
-from geminga.metadata.values import encode, in_other_format
+from geminga.metadata.store import ABSENT, TRANSACTION_BYTES_MAX, MetadataStore, Record
+from geminga.metadata.values import decode, encode, in_other_format
 
 FORMAT_VERSION = 1
 FORMAT_LINE = b"geminga metadata backup %d\n" % FORMAT_VERSION
 LINE_BYTES_MAX = 8 * TRANSACTION_BYTES_MAX
+
+T = TypeVar("T")
 
 _ANY_FORMAT_LINE = re.compile(rb"geminga metadata backup ([0-9]{1,9})\n")
 
@@ -32,6 +34,14 @@ class Backup(NamedTuple):
     cluster: ClusterIdentity
     taken_ms: int
     values: dict[str, bytes]
+
+
+def decode_all(values: dict[str, bytes], prefix: str, kind: type[T]) -> dict[str, T]:
+    return {
+        key: decode(Record(key, value, ABSENT), kind)
+        for key, value in values.items()
+        if key.startswith(prefix)
+    }
 
 
 async def take_backup(store: MetadataStore, now_ms: int) -> Backup:

@@ -6,7 +6,7 @@ Only the last step lifts that, so a restore that is cut short anywhere is simply
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -19,7 +19,7 @@ from geminga.bookie.pool import BookiePool
 from geminga.bookie.registry import KNOWN_PREFIX, LEDGER_COUNTER_KEY, KnownBookie
 from geminga.errors import ConflictError, UnavailableError
 from geminga.ledger import rebuild
-from geminga.ledger.backup import Backup
+from geminga.ledger.backup import Backup, decode_all
 from geminga.ledger.ids import RESTORING
 from geminga.ledger.poll import Poll
 from geminga.ledger.records import LEDGERS_PREFIX, Fragment, LedgerMetadata, Loss, ledger_key
@@ -27,6 +27,7 @@ from geminga.metadata.identity import IDENTITY_KEY, ClusterIdentity
 from geminga.metadata.store import ABSENT, MetadataStore, Record, Transaction
 from geminga.metadata.values import DamagedValueError, decode, encode
 from geminga.wire.bookie_messages import NO_LEDGER, Holding, Status
+from geminga.wire.run import Run
 
 # Ids that were handed out but reached no bookie that answers left no trace. They are in this gap.
 IDS_SKIPPED = 100_000
@@ -39,41 +40,46 @@ T = TypeVar("T")
 class Findings:
     """How the ledgers differ from the backup. One ledger may be in several lists."""
 
+    ledgers: dict[int, LedgerMetadata] = field(default_factory=dict)  # All, as they will be.
     closed: list[LedgerMetadata] = field(default_factory=list)  # They were open in the backup.
     moved: list[LedgerMetadata] = field(default_factory=list)
     deleted: list[LedgerMetadata] = field(default_factory=list)  # Readers will skip them.
     incomplete: list[tuple[LedgerMetadata, int]] = field(default_factory=list)  # With an entry.
     unplaced: list[LedgerMetadata] = field(default_factory=list)  # Made after the backup.
+    placed: list[LedgerMetadata] = field(default_factory=list)  # Likewise, but given to an owner.
+    rewound: list[str] = field(default_factory=list)  # Topics whose subscriptions start over.
     next_ledger_id: int = 0
+
+
+# Knows the ledgers' contents. It returns the keys that give unplaced ledgers to their owners.
+Place = Callable[["Restore", Findings], Awaitable[dict[str, bytes]]]
 
 
 class Restore:
     """Call `plan`, `call_bookies`, `write_records` and `place_ledgers`, with no broker running."""
 
-    def __init__(self, store: MetadataStore, backup: Backup, pool: BookiePool, now_ms: int) -> None:
+    def __init__(
+        self, store: MetadataStore, backup: Backup, pool: BookiePool, now_ms: int, place: Place
+    ) -> None:
+        self.backup = backup
+        self.now_ms = now_ms
         self.changes: dict[str, bytes | None] = {}
         self.answering: dict[BookieId, Status] = {}
         self.silent: list[BookieId] = []
         self._store = store
-        self._backup = backup
         self._pool = pool
-        self._now_ms = now_ms
+        self._place = place
         self._values: dict[str, bytes] = {}  # What the store holds once `changes` are made.
-        self._counter = NO_LEDGER
+        self._counter = self._backed_up_counter = _counter_in(backup.values)
 
     async def plan(self) -> None:
         """Changes nothing."""
         async with aclosing(self._store.snapshot()) as records:
             present = {record.key: record.value async for record in records}
         self._require_same_cluster(present)
-        counters = [
-            _decode(values, LEDGER_COUNTER_KEY, int)
-            for values in (self._backup.values, present)
-            if LEDGER_COUNTER_KEY in values
-        ]
-        self._counter = max([NO_LEDGER, *counters])
+        self._counter = max(self._backed_up_counter, _counter_in(present))
         # An old drop order may name a copy that has since become the only one.
-        values = {k: v for k, v in self._backup.values.items() if not k.startswith(DROPS_PREFIX)}
+        values = {k: v for k, v in self.backup.values.items() if not k.startswith(DROPS_PREFIX)}
         for key, value in present.items():
             # A bookie's own record is newer, and the end of a closed ledger never moves.
             with suppress(DamagedValueError):
@@ -92,7 +98,7 @@ class Restore:
     async def call_bookies(self) -> None:
         """Finds out which of the bookies in the backup or the store answer. Changes nothing."""
         await self._pool.refresh()
-        recorded = [known.id for known in _decode_all(self._values, KNOWN_PREFIX, KnownBookie)]
+        recorded = [it.id for it in decode_all(self._values, KNOWN_PREFIX, KnownBookie).values()]
         with Poll(lambda bookie: self._pool.client(bookie).status()) as poll:
             poll.ask(*self._pool.live)
             while poll.awaited:
@@ -102,7 +108,7 @@ class Restore:
 
     async def write_records(self) -> None:
         """After this, bookies can start on a store that was empty."""
-        identity = self._backup.values[IDENTITY_KEY]
+        identity = self.backup.values[IDENTITY_KEY]
         await self._write({LEDGER_COUNTER_KEY: encode(RESTORING), IDENTITY_KEY: identity})
         await self._write(self.changes)
 
@@ -122,15 +128,32 @@ class Restore:
         await self._write({LEDGER_COUNTER_KEY: encode(findings.next_ledger_id - 1)})
         return findings
 
+    def may_follow_another(self, ledger_id: int) -> bool:
+        """Whether another restore can have come between the backup and that ledger."""
+        return ledger_id > self._backed_up_counter + IDS_SKIPPED // 2
+
+    async def entries(self, ledger: LedgerMetadata) -> AsyncGenerator[bytes, None]:
+        """Those of a ledger in the findings, up to the first that no member can read."""
+        entry = 0
+        while entry <= ledger.last_entry:
+            for member in ledger.fragments[ledger.fragment_index(entry)].ensemble:
+                if member in self.answering and (run := await self._run_at(member, ledger, entry)):
+                    break
+            else:
+                return
+            for data in run.entries():
+                yield data
+            entry = run.last_entry + 1
+
     def _require_same_cluster(self, present: dict[str, bytes]) -> None:
         """A store that was only initialised, as a start on an empty one does, counts as empty."""
         if IDENTITY_KEY not in present:
             return
         found = _decode(present, IDENTITY_KEY, ClusterIdentity)
         used = any(key.startswith((LEDGERS_PREFIX, KNOWN_PREFIX)) for key in present)
-        if found != self._backup.cluster and (used or found.name != self._backup.cluster.name):
+        if found != self.backup.cluster and (used or found.name != self.backup.cluster.name):
             raise ConflictError(
-                f"the backup is of cluster {self._backup.cluster.name!r}, and the metadata store "
+                f"the backup is of cluster {self.backup.cluster.name!r}, and the metadata store "
                 f"belongs to another, named {found.name!r}: restore into an empty store"
             )
 
@@ -143,9 +166,9 @@ class Restore:
         return dict(holdings)
 
     def _ledgers(self, holdings: dict[int, dict[BookieId, Holding]]) -> list[LedgerMetadata]:
-        ledgers = _decode_all(self._values, LEDGERS_PREFIX, LedgerMetadata)
+        ledgers = list(decode_all(self._values, LEDGERS_PREFIX, LedgerMetadata).values())
         ledgers += [
-            rebuild.record_for_unplaced(ledger_id, held, self._now_ms)
+            rebuild.record_for_unplaced(ledger_id, held, self.now_ms)
             for ledger_id, held in holdings.items()
             if ledger_key(ledger_id) not in self._values
         ]
@@ -172,13 +195,13 @@ class Restore:
             if lacking and not held and self._have_answered(old.fragments[0], old):
                 if missing is not None:
                     new = replace(new, losses=(Loss(0, new.last_entry),))
-                if key in self._backup.values:
+                if key in self.backup.values:
                     findings.deleted.append(new)
             elif missing is not None:
                 findings.incomplete.append((new, missing))
             elif not old.closed and not self._have_answered(old.fragments[-1], old):
                 findings.incomplete.append((new, new.last_entry + 1))
-            if key not in self._backup.values:
+            if key not in self.backup.values:
                 findings.unplaced.append(new)
             else:
                 if not old.closed:
@@ -187,18 +210,23 @@ class Restore:
                     findings.moved.append(new)
             if new != old:
                 changes[key] = encode(new)
+            findings.ledgers[new.ledger_id] = new
             highest = max(highest, old.ledger_id)
         findings.next_ledger_id = highest + 1 + IDS_SKIPPED
+        changes.update(await self._place(self, findings))
         return findings, changes
 
     async def _closed(self, ledger: LedgerMetadata, held: rebuild.Holdings) -> LedgerMetadata:
         end = rebuild.true_end(ledger, held)
         for bookie, holding in held.items():
-            if any(first <= end <= last for first, last in holding.held):
-                found = await self._pool.client(bookie).read(ledger.ledger_id, end, end, 1)
-                if found.runs:
-                    return ledger.closed_at(end, found.runs[0].ledger_bytes)
+            has_it = any(first <= end <= last for first, last in holding.held)
+            if has_it and (run := await self._run_at(bookie, ledger, end)):
+                return ledger.closed_at(end, run.ledger_bytes)
         return ledger.closed_at(end, ledger.fragments[-1].bytes_before)
+
+    async def _run_at(self, bookie: BookieId, ledger: LedgerMetadata, entry: int) -> Run | None:
+        found = await self._pool.client(bookie).read(ledger.ledger_id, entry, entry, 1)
+        return found.runs[0] if found.runs else None
 
     def _have_answered(self, fragment: Fragment, ledger: LedgerMetadata) -> bool:
         """Whether every ack quorum has a member that could say for sure what it holds."""
@@ -229,9 +257,9 @@ def _in_transactions(changes: Iterable[tuple[str, bytes | None]]) -> list[Transa
     return transactions
 
 
+def _counter_in(values: dict[str, bytes]) -> int:
+    return _decode(values, LEDGER_COUNTER_KEY, int) if LEDGER_COUNTER_KEY in values else NO_LEDGER
+
+
 def _decode(values: dict[str, bytes], key: str, kind: type[T]) -> T:
     return decode(Record(key, values[key], ABSENT), kind)
-
-
-def _decode_all(values: dict[str, bytes], prefix: str, kind: type[T]) -> list[T]:
-    return [_decode(values, key, kind) for key in values if key.startswith(prefix)]

@@ -15,6 +15,8 @@ from msgspec import Struct
 
 from geminga.wire.names import TOPICS_PREFIX, TopicName
 
+CHAINS_PREFIX = "chains/"
+
 
 class LedgerKind(StrEnum):
     LOG = "log"
@@ -47,13 +49,14 @@ class Start(Struct, frozen=True):
     progress: bytes = b""  # Only if the state ledger could not take it, as when disks are full.
 
 
-class ChainLink(Struct, frozen=True):
+class ChainLink(Struct, frozen=True, omit_defaults=True):
     """All but the id is filled in once the ledger is closed."""
 
     ledger_id: int
     entries: int = 0
     size_bytes: int = 0
     closed_ms: int | None = None
+    rewind: bool = False  # A restore found that this state ledger's offsets may not fit the log.
 
 
 def topic_key(name: TopicName) -> str:
@@ -65,11 +68,11 @@ def topic_of_key(key: str) -> TopicName:
 
 
 def start_key(instance: int) -> str:
-    return f"chains/{instance:016x}/start"
+    return f"{CHAINS_PREFIX}{instance:016x}/start"
 
 
 def links_prefix(instance: int, kind: LedgerKind) -> str:
-    return f"chains/{instance:016x}/{kind}/"
+    return f"{CHAINS_PREFIX}{instance:016x}/{kind}/"
 
 
 def link_key(instance: int, kind: LedgerKind, ledger_id: int) -> str:

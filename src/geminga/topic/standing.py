@@ -23,6 +23,7 @@ class Standing(Struct, tag=4, array_like=True):
     plain_position_max: int = NO_POSITION  # No plain id above this was ever shown.
     removals: dict[str, Removal] = {}
     holdings: dict[int, list[Holdings]] = {}  # By instance, to place its readers if it is lost.
+    instance: int | None = None  # Its own, by which a restore knows whose state ledger it is in.
 
     def record_removal(self, name: str, removal: Removal) -> None:
         self.removals.pop(name, None)

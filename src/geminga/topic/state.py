@@ -18,7 +18,7 @@ from geminga.topic.claim import Claim
 from geminga.topic.cursor import Cursor, SavedCursor
 from geminga.topic.progress import Progress
 from geminga.topic.records import ChainLink, LedgerKind
-from geminga.topic.share import decode_bitmap, encode_bitmap
+from geminga.topic.share import NOT_TRANSLATED, decode_bitmap, encode_bitmap
 from geminga.topic.standing import Standing
 from geminga.wire.entry import ENTRY_ID_BITS
 
@@ -43,6 +43,12 @@ _DECODER = msgspec.msgpack.Decoder(_Record, dec_hook=decode_bitmap)
 
 def _encode(record: _Record) -> bytes:
     return FORMAT + msgspec.msgpack.encode(record, enc_hook=encode_bitmap)
+
+
+def decode_record(data: bytes, topic: object = "a topic") -> _Record:
+    if not data.startswith(FORMAT):
+        raise UnreadableValueError(f"a newer Geminga wrote the cursors of {topic}")
+    return _DECODER.decode(data[len(FORMAT) :])
 
 
 class TopicState:
@@ -74,6 +80,9 @@ class TopicState:
         for link in await self._claim.recover(LedgerKind.STATE):
             self._closed_ledgers.append(link.ledger_id)
             await self._replay(link)
+            if link.rewind:
+                self._rewind()
+        self.standing.instance = self._claim.record.instance
         self.saved_offset = self.progress.offset
         if spare_progress:
             in_ledger = self.progress
@@ -146,10 +155,15 @@ class TopicState:
                     self._apply(data)
             entry = runs[-1].last_entry + 1
 
+    def _rewind(self) -> None:
+        self.progress = Progress()
+        for cursor in self.cursors.values():
+            cursor.reset(0)
+            if share := cursor.share:
+                share.offset, share.lows, share.floors = NOT_TRANSLATED, {}, {}
+
     def _apply(self, data: bytes) -> None:
-        if not data.startswith(FORMAT):
-            raise UnreadableValueError(f"a newer Geminga wrote the cursors of {self._claim.name}")
-        record = _DECODER.decode(data[len(FORMAT) :])
+        record = decode_record(data, self._claim.name)
         if isinstance(record, Progress):
             self.progress = record
         elif isinstance(record, Standing):
