@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import wraps
 from typing import NamedTuple, ParamSpec, TypeVar
 
-import cramjam
 from google.protobuf.message import DecodeError
 
 from geminga.errors import InvalidError, UnsupportedError
@@ -57,7 +56,7 @@ def _unpacking(unpack: Callable[P, T]) -> Callable[P, T]:
     def guarded(*arguments: P.args, **options: P.kwargs) -> T:
         try:
             return unpack(*arguments, **options)
-        except (DecodeError, struct.error, zlib.error, cramjam.DecompressionError) as error:
+        except (DecodeError, struct.error, zlib.error) as error:
             raise InvalidError(f"a message cannot be unpacked: {error}") from error
 
     return guarded
@@ -94,11 +93,16 @@ def decompress(metadata: pb.EntryMetadata, payload: bytes) -> bytes:
         raise UnsupportedError(f"a message unpacks to over {UNPACKED_BYTES_MAX >> 20} MiB")
     if metadata.compression == pb.EntryMetadata.ZLIB:
         return zlib.decompressobj().decompress(payload, max(size, 1))  # Java's has no end mark.
+    import cramjam  # It takes 1.5 MB, and most brokers never open a compressed message.
+
     unpacked = bytearray(size)
-    if metadata.compression == pb.EntryMetadata.LZ4:
-        cramjam.lz4.decompress_block_into(payload, unpacked, size)
-    elif metadata.compression == pb.EntryMetadata.ZSTD:
-        cramjam.zstd.decompress_into(payload, unpacked)
-    else:
-        cramjam.snappy.decompress_raw_into(payload, unpacked)
+    try:
+        if metadata.compression == pb.EntryMetadata.LZ4:
+            cramjam.lz4.decompress_block_into(payload, unpacked, size)
+        elif metadata.compression == pb.EntryMetadata.ZSTD:
+            cramjam.zstd.decompress_into(payload, unpacked)
+        else:
+            cramjam.snappy.decompress_raw_into(payload, unpacked)
+    except cramjam.DecompressionError as error:
+        raise InvalidError(f"a message cannot be unpacked: {error}") from error
     return bytes(unpacked)
