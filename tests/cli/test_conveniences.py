@@ -59,6 +59,18 @@ def test_help_ends_with_the_examples_of_that_command():
     assert shown.endswith("\nexamples:\n  geminga node drain 127.0.0.1:3181 --for 30m\n")
 
 
+@pytest.mark.parametrize(
+    ("typed", "usage"),
+    [
+        ("help node", "node"),
+        ("shell help recover", "shell recover"),
+        ("admin TENANTS help", "admin tenants"),
+    ],
+)
+def test_help_is_also_a_word_and_names_may_be_in_any_case(typed, usage):
+    assert geminga(*typed.split()).stdout.startswith(f"usage: geminga {usage} ")
+
+
 def test_no_command_loads_a_server_just_to_read_its_arguments():
     program = f"""
 import sys
@@ -67,6 +79,13 @@ assert all(candidates([name, "-"]) for name in {[*COMMANDS]})
 print([name for name in ("aiohttp", "geminga.broker.broker", "pulsar") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_a_server_loads_no_library_before_it_has_a_use_for_it():
+    program = "import sys, geminga.cli.processes, geminga.node.broker_nodes; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    seldom_used = {"cramjam", "javaproperties", "jwt", "passlib", "prometheus_client", "rich"}
+    assert seldom_used.isdisjoint(loaded)
 
 
 def test_listings_come_as_json(standalone, topic, capsys):

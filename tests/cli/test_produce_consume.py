@@ -4,6 +4,7 @@ import pulsar
 import pytest
 
 from geminga.demo.sandbox import geminga
+from geminga.demo.witness import read_all
 
 
 def run(cluster, line, **options):
@@ -47,11 +48,25 @@ def test_a_line_over_the_limit_is_named_and_those_before_it_are_stored(standalon
     assert not reader.has_message_available()
 
 
+def test_the_line_named_is_the_long_one_even_if_one_read_holds_several(sandbox):
+    cluster = sandbox.standalone("--max-message-size", 1024)
+    failure = run(cluster, "produce t", typed=f"a\n{'x' * 1024}\r\n{'x' * 1025}\nd\n", ok=False)
+    assert "line 3" in failure.stderr
+    assert read_all(cluster.broker_url, "t") == ["a", "x" * 1024]
+
+
+def test_the_keys_of_client_conf_may_be_in_any_case(standalone, topic, tmp_path):
+    (conf := tmp_path / "client.conf").write_text(f"BrokerServiceURL = {standalone.broker_url}\r\n")
+    geminga("produce", topic, "--client-conf", conf, typed="a")
+    assert read_all(standalone.broker_url, topic) == ["a"]
+
+
 @pytest.mark.parametrize("command", ["produce", "consume"])
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         ("no/such/topic", "Namespace does not exist"),
+        ("t --nonsense", "--help"),
         ("a/b", "Invalid topic name"),
         ("t --url http://localhost", "pulsar://HOST:PORT"),
     ],

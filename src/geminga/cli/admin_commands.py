@@ -1,40 +1,27 @@
-"""How the commands of `geminga admin` are declared, read their values and print."""
+"""How the commands of a group are declared, read their values and print."""
 
 import json
 import re
-from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from math import ceil
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from geminga.cli.http import segment
-from geminga.errors import GemingaError
+from geminga.cli.parser import split_names
+from geminga.errors import GemingaError, InvalidError
 from geminga.node.failures import one_line
 from geminga.wire.names import NamespaceName, TopicName, check_free_name, check_plain_name
 
 ADMIN = "/admin/v2"
 GEO = ADMIN + "/geo"
-EXIT_USAGE = 2
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_536_000, "": 1}
 _BYTES = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40, "": 1}
 
 Run = Callable[..., None]
 Fetch = Callable[..., Any]
-
-
-class Parser(ArgumentParser):
-    def __init__(self, prog_name: str, description: str) -> None:
-        super().__init__(
-            prog_name,
-            description=description,
-            formatter_class=RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(EXIT_USAGE, f"{self.prog}: {one_line(message)}; see `{self.prog} --help`\n")
 
 
 class Argument(NamedTuple):
@@ -57,6 +44,10 @@ class Group:
         self.commands: dict[str, Command] = {}
         for part in parts:
             self.commands |= part.commands
+
+    @property
+    def summaries(self) -> dict[str, str]:
+        return {name: command.summary for name, command in self.commands.items()}
 
     def command(self, name: str, summary: str, *arguments: Argument) -> Callable[[Run], Run]:
         def register(run: Run) -> Run:
@@ -100,11 +91,7 @@ def switch(flags: str, description: str) -> Argument:
 
 def names(flags: str, description: str, **more: Any) -> Argument:
     """Separated by commas. The flag may be repeated."""
-
-    def split(text: str) -> list[str]:
-        return [name.strip() for name in text.split(",") if name.strip()]
-
-    return argument(flags, description, split, action="extend", metavar="A,B", **more)
+    return argument(flags, description, split_names, action="extend", metavar="A,B", **more)
 
 
 def whole_number(text: str) -> int:
@@ -159,6 +146,20 @@ def print_json(value: object) -> None:
 def print_lines(values: Iterable[object]) -> None:
     for value in values:
         print(one_line(str(value)))
+
+
+def confirm(question: str) -> None:
+    """Asks until the answer is yes or no. The end of input is no."""
+    while True:
+        try:
+            answer = input(f"{one_line(question)} ").strip().lower()
+        except (EOFError, UnicodeError):
+            print()
+            answer = "n"
+        if answer in ("y", "yes"):
+            return
+        if answer in ("n", "no"):
+            raise InvalidError("not confirmed, so nothing was changed: answer Y, or add -f")
 
 
 JSON = Argument(("--json",), {"dest": "as_json", "action": "store_true", "help": "print JSON"})

@@ -5,6 +5,7 @@ import re
 import time
 from argparse import ArgumentTypeError
 from base64 import b64decode
+from http import HTTPStatus
 from typing import Any
 
 from geminga.cli.admin_commands import (
@@ -22,7 +23,6 @@ from geminga.cli.http import AdminClient, RefusedError
 from geminga.errors import UnavailableError
 from geminga.wire.names import TopicName
 
-NOT_FOUND = 404
 POLL_S = 0.2
 UNPACKED = {"format": "json"}
 
@@ -55,7 +55,9 @@ def peek(client: AdminClient, topic: TopicName, subscription: str, count: int) -
         try:
             messages = client.get(f"{path}/{place}", UNPACKED)[:left]
         except RefusedError as error:
-            if error.status == NOT_FOUND and error.reason.startswith("Message not found"):
+            if error.status == HTTPStatus.NOT_FOUND and error.reason.startswith(
+                "Message not found"
+            ):
                 return
             raise
         _print_messages(messages)

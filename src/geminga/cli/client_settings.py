@@ -10,26 +10,27 @@ from geminga.security.tls import TlsFiles
 
 
 def read_client_conf(given: Path | None) -> dict[str, str]:
+    """Keys are in lower case."""
     if not (path := given or os.environ.get("PULSAR_CLIENT_CONF")):
         return {}
     from geminga.node.settings import read_properties  # Slow to import, and seldom needed.
 
-    return {entry.key: entry.text for entry in read_properties(Path(path)).values()}
+    return {key: entry.text for key, entry in read_properties(Path(path)).items()}
 
 
 def credentials_of(
     token_file: Path | None, tls_ca: Path | None, conf: dict[str, str]
 ) -> Credentials:
-    if conf.get("useKeyStoreTls", "").lower() == "true":
+    if conf.get("usekeystoretls", "").lower() == "true":
         raise UnsupportedError("useKeyStoreTls is not supported: give certificates in PEM files")
     tls = TlsFiles(
-        _path(conf.get("tlsCertificateFilePath")),
-        _path(conf.get("tlsKeyFilePath")),
-        _path(tls_ca or os.environ.get("GEMINGA_TLS_CA") or conf.get("tlsTrustCertsFilePath")),
+        _path(conf.get("tlscertificatefilepath")),
+        _path(conf.get("tlskeyfilepath")),
+        _path(tls_ca or os.environ.get("GEMINGA_TLS_CA") or conf.get("tlstrustcertsfilepath")),
     )
     if path := _path(token_file or os.environ.get("GEMINGA_TOKEN_FILE")):
         return with_token(Credentials(tls=tls), path)
-    return from_plugin(conf.get("authPlugin", ""), conf.get("authParams", ""), tls)
+    return from_plugin(conf.get("authplugin", ""), conf.get("authparams", ""), tls)
 
 
 def with_token(credentials: Credentials, token_file: Path) -> Credentials:

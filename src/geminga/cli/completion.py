@@ -4,11 +4,11 @@ The candidates are read from each command's own --help, so the two cannot disagr
 """
 
 import re
-from argparse import ArgumentParser
 from contextlib import redirect_stdout, suppress
 from io import StringIO
 
 from geminga.cli.main import COMMANDS, run_command
+from geminga.cli.parser import Parser
 
 # With no candidate, each falls back on file names.
 SCRIPTS = {
@@ -40,7 +40,7 @@ _OPTION_LINE = re.compile(r"^  (-\S+(?: \S+)*)", re.M)
 
 
 def app(args: list[str], prog_name: str) -> None:
-    parser = ArgumentParser(prog_name, description=COMMANDS["completion"].summary)
+    parser = Parser(prog_name, COMMANDS["completion"].summary)
     parser.add_argument("shell", choices=SCRIPTS)
     if args[:1] == ["--words"]:  # As the scripts call it.
         print(*candidates(args[1:] or [""]), sep="\n")

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import uvloop
 
-from geminga.cli.messaging import open_pool, parser_for, positive
+from geminga.cli.messaging import open_pool, parser_for, wait_s
 from geminga.client.consumer import Consumer
 from geminga.client.payloads import EntryOpener
 from geminga.errors import UnavailableError
@@ -44,13 +44,13 @@ def app(args: list[str], prog_name: str) -> None:
     )
     parser.add_argument("-n", "--count", type=_count, metavar="N", help="stop after so many")
     parser.add_argument(
-        "--idle", type=positive, metavar="SECONDS", help="stop when nothing comes for so long"
+        "--idle", type=wait_s, metavar="SECONDS", help="stop when nothing comes for so long"
     )
     uvloop.run(_consume(parser.parse_args(args)))
 
 
 def _count(text: str) -> int | None:
-    if int(text) < 0:
+    if not text.strip().isdecimal():
         raise ArgumentTypeError("give a number from 1 up, or 0 for no limit")
     return int(text) or None
 

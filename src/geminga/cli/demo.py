@@ -1,17 +1,17 @@
 """`geminga demo`."""
 
 import signal
-from argparse import ArgumentParser
 from importlib.util import find_spec
 
+from geminga.cli.parser import Parser
 from geminga.errors import UnsupportedError
 
 
 def demo(args: list[str], prog_name: str) -> None:
-    parser = ArgumentParser(
+    parser = Parser(
         prog_name,
-        description="Runs walkthroughs on real processes with Pulsar's own client, in a temporary "
-        "folder, and exits 0 only if every message is accounted for.",
+        "Runs walkthroughs on real processes with Pulsar's own client, in a temporary folder.\n"
+        "Exits 0 only if every message is accounted for.",
     )
     parser.add_argument(
         "--only",

@@ -1,10 +1,11 @@
 """`geminga dev`: rehearses a failure on the clusters that `geminga up` is running."""
 
 import os
-from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
+from argparse import SUPPRESS
 from pathlib import Path
 
 from geminga.cli.main import COMMANDS
+from geminga.cli.parser import Parser, listing
 from geminga.node.control import give_order
 from geminga.node.failures import one_line
 
@@ -20,12 +21,10 @@ ACTIONS = {
 
 
 def app(args: list[str], prog_name: str) -> None:
-    listing = "".join(f"\n  {name:<7}{summary}" for name, summary in ACTIONS.items())
-    parser = ArgumentParser(
+    parser = Parser(
         prog_name,
+        f"{COMMANDS['dev'].summary}\n\n{listing('command', ACTIONS)}",
         usage="%(prog)s [--data-dir FOLDER] COMMAND TARGET",
-        description=f"{COMMANDS['dev'].summary}\n\ncommands:{listing}",
-        formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument(
         "command", type=str.lower, choices=ACTIONS, help=SUPPRESS, metavar="COMMAND"

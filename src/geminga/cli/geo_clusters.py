@@ -1,6 +1,7 @@
 """`geminga geo join` and `geminga geo forget`."""
 
 import time
+from http import HTTPStatus
 from pathlib import Path
 from random import SystemRandom
 from typing import Any
@@ -10,17 +11,16 @@ from geminga.cli.admin_commands import (
     GEO,
     Group,
     argument,
+    confirm,
     counted,
     print_lines,
     switch,
 )
 from geminga.cli.http import AdminClient, RefusedError, segment
-from geminga.cli.shell_access import confirm
 from geminga.errors import InvalidError, UnavailableError, UnsupportedError
 from geminga.security.internal import digest_of, new_link_token
 from geminga.wire.names import TopicName
 
-NOT_FOUND = 404
 SPREAD_S = 0.5  # For a new token to reach every broker of the cluster that accepts it.
 
 group = Group()
@@ -69,7 +69,7 @@ def _identity(client: AdminClient, flag: str) -> dict[str, Any]:
     except UnavailableError as error:
         raise UnavailableError(str(error).replace("--admin-url", flag)) from error
     except RefusedError as error:
-        if error.status != NOT_FOUND:
+        if error.status != HTTPStatus.NOT_FOUND:
             raise InvalidError(f"the cluster at {flag} refuses: {error}") from error
         identity = None
     if not (isinstance(identity, dict) and isinstance(identity.get("cluster"), str)):

@@ -5,8 +5,6 @@ from functools import partial
 from geminga.cli.admin_commands import GEO, NAMESPACE, Group, argument
 from geminga.cli.http import AdminClient
 from geminga.cli.progress import print_with_progress
-from geminga.cli.shell_access import follow_lines
-from geminga.node.failures import one_line
 from geminga.wire.names import NamespaceName, check_plain_name
 
 group = Group()
@@ -16,13 +14,9 @@ _cluster = partial(
 )
 
 
-def _show(line: str) -> None:
-    print_with_progress(one_line(line))
-
-
 @group.command("verify", "Compare the clusters' copies, and name what differs.", NAMESPACE)
 def verify(client: AdminClient, namespace: NamespaceName) -> None:
-    follow_lines(client, f"{GEO}/namespaces/{namespace}/verify", {}, _show)
+    client.stream(f"{GEO}/namespaces/{namespace}/verify", {}, print_with_progress)
 
 
 @group.command(
@@ -33,5 +27,5 @@ def verify(client: AdminClient, namespace: NamespaceName) -> None:
     _cluster("--into", "the cluster that lacks them", dest="target"),
 )
 def reseed(client: AdminClient, namespace: NamespaceName, source: str, target: str) -> None:
-    body: dict[str, object] = {"source": source, "target": target}
-    follow_lines(client, f"{GEO}/namespaces/{namespace}/reseed", body, _show)
+    body = {"source": source, "target": target}
+    client.stream(f"{GEO}/namespaces/{namespace}/reseed", body, print_with_progress)

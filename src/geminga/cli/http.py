@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,6 @@ DEFAULT_URL = "http://localhost:8080"
 CONNECT_TIMEOUT_S = 5.0
 REPLY_TIMEOUT_S = 60.0
 REDIRECTS_MAX = 10
-UNAUTHORIZED = 401
 _JSON_HEADERS = {"Accept": "application/json", "Content-Type": "application/json"}
 
 Query = Mapping[str, object]
@@ -68,7 +68,7 @@ class AdminClient:
     ) -> None:
         conf = read_client_conf(client_conf)
         if url is None:
-            url = os.environ.get("GEMINGA_ADMIN_URL") or conf.get("webServiceUrl", DEFAULT_URL)
+            url = os.environ.get("GEMINGA_ADMIN_URL") or conf.get("webserviceurl", DEFAULT_URL)
         self._urls = _split_hosts(url)
         self._credentials = credentials_of(token_file, tls_ca, conf)
 
@@ -110,6 +110,28 @@ class AdminClient:
             except UnreachableError:
                 continue
         return self._follow(method, self._urls[-1] + target, data, timeout_s, on_line)
+
+    def stream(self, path: str, fields: object, emit: Callable[[str], None]) -> None:
+        """For long work, whose answer is a JSON string for each line, and then how it ended."""
+        endings: list[dict[str, Any]] = []
+
+        def on_line(line: bytes) -> None:
+            try:
+                value = json.loads(line)
+            except ValueError:
+                raise InvalidError(
+                    "the answer is not Geminga's: check that --admin-url names a node's HTTP port"
+                ) from None
+            if isinstance(value, str):
+                emit(value)
+            elif isinstance(value, dict) and "failure" in value:
+                endings.append(value)
+
+        self.request("POST", path, fields, on_line=on_line)
+        if not endings:
+            raise UnavailableError("the node stopped before it had finished: run the command again")
+        if failure := endings[0]["failure"]:
+            raise GemingaError(failure)
 
     def _follow(
         self,
@@ -198,7 +220,7 @@ def _accepted(reply: Reply) -> Reply:
             reason = str(json.loads(reply.body)["reason"])
         except (ValueError, TypeError, KeyError):
             reason = reply.body[:200].decode(errors="replace").strip() or "refused"
-        cure = "; see --token-file" if reply.status == UNAUTHORIZED else ""
+        cure = "; see --token-file" if reply.status == HTTPStatus.UNAUTHORIZED else ""
         raise RefusedError(reply.status, reason + cure)
     for cluster, why in json.loads(reply.headers.get(PENDING_HEADER, "{}")).items():
         print(one_line(f"Done here; still pending in {cluster}: {why}"), file=sys.stderr)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from geminga import __version__
 from geminga.cli.examples import examples_for
+from geminga.cli.parser import EXIT_USAGE
 from geminga.errors import GemingaError
 from geminga.node.failures import describe
 
-EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
 
 
@@ -58,8 +58,10 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> None:
-    name = arguments[0] if arguments else "--help"
-    if name in ("--help", "-h", "help"):
+    if not arguments or arguments[0] == "help":
+        arguments = [*arguments[1:], "--help"]
+    name = arguments[0]
+    if name in ("--help", "-h"):
         print(_usage())
     elif name == "--version":
         print(_version())

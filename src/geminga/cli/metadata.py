@@ -3,8 +3,8 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 
-from geminga.cli.admin_commands import Parser
 from geminga.cli.main import COMMANDS
+from geminga.cli.parser import Parser, split_names
 
 BACKUP_SUMMARY = "Write the store, as it is at one instant, to FILE. The cluster may be running."
 RESTORE_SUMMARY = "Put FILE into the store. Stop every broker first; leave the bookies running."
@@ -13,7 +13,7 @@ RESTORE_SUMMARY = "Put FILE into the store. Stop every broker first; leave the b
 def app(args: list[str], prog_name: str) -> None:
     parser = Parser(prog_name, COMMANDS["metadata"].summary)
     _add_store_options(parser)
-    commands = parser.add_subparsers(dest="command", required=True, parser_class=_CommandParser)
+    commands = parser.add_subparsers(dest="command", required=True)
     backup = commands.add_parser("backup", help=BACKUP_SUMMARY, description=BACKUP_SUMMARY)
     backup.add_argument("-f", "--force", action="store_true", help="replace an existing FILE")
     restore = commands.add_parser("restore", help=RESTORE_SUMMARY, description=RESTORE_SUMMARY)
@@ -22,11 +22,14 @@ def app(args: list[str], prog_name: str) -> None:
     restore.add_argument(
         "--without",
         action="extend",
-        type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
+        type=split_names,
         default=[],
         metavar="BOOKIE,BOOKIE",
         help="bookies that are gone for good",
     )
+    for command in (backup, restore):
+        command.add_argument("file", metavar="FILE", type=Path)
+        _add_store_options(command)
     given = parser.parse_args(
         args, Namespace(metadata=None, config=None, data_dir=None, tls_ca=None)
     )
@@ -38,13 +41,6 @@ def app(args: list[str], prog_name: str) -> None:
         back_up(target, given.file, given.force)
     else:
         restore_from(target, given.file, given.without, dry_run=given.dry_run, force=given.force)
-
-
-class _CommandParser(Parser):
-    def __init__(self, prog: str, description: str) -> None:
-        super().__init__(prog, description)
-        self.add_argument("file", metavar="FILE", type=Path)
-        _add_store_options(self)
 
 
 def _add_store_options(parser: ArgumentParser) -> None:

@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import mkstemp
 
-from geminga.cli.admin_commands import print_lines
+from geminga.cli.admin_commands import confirm, print_lines
 from geminga.cli.metadata_target import Target
-from geminga.cli.shell_access import confirm
 from geminga.errors import ConflictError, InvalidError, UnavailableError
 from geminga.ledger.backup import Backup, read_backup, take_backup, write_backup
 from geminga.ledger.records import LEDGERS_PREFIX, LedgerMetadata

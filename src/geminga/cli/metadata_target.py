@@ -1,6 +1,7 @@
 """The store that `geminga metadata` works on, and the way to its bookies."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
@@ -22,7 +23,7 @@ from geminga.node import setting_table as table
 from geminga.node.broker_nodes import STANDALONE, STANDALONE_BOOKIE
 from geminga.node.folders import LAYOUT_FILE, STORE_FILE, hold_folder
 from geminga.node.protection import tool_runtime
-from geminga.node.settings import metadata_access, metadata_url
+from geminga.node.settings import gather, metadata_access, metadata_url
 from geminga.runtime import Runtime
 from geminga.runtime.in_process import InProcessNetwork
 from geminga.topic.restore import place_state_ledgers
@@ -96,7 +97,7 @@ class Target:
 
 
 def _standalone_url(folder: Path | None) -> str:
-    folder = folder or Path(str(table.DATA_DIR.default))
+    folder = folder or gather([table.DATA_DIR], {}, None, os.environ).value(table.DATA_DIR)
     if (folder / LAYOUT_FILE).exists():
         raise InvalidError(
             f"{folder} holds the clusters of `geminga up`: "

@@ -1,13 +1,13 @@
 """`geminga node`: prepares a bookie or a broker for maintenance."""
 
 from argparse import ArgumentTypeError
+from http import HTTPStatus
 
 from geminga.cli.admin_commands import ADMIN, Group, argument, print_lines, seconds
 from geminga.cli.http import AdminClient, RefusedError
 from geminga.cli.shell_access import Access, dispatch
 from geminga.errors import UnavailableError
 
-NOT_FOUND = 404
 DRAIN_S_MAX = 366 * 24 * 3600
 
 group = Group()
@@ -67,6 +67,6 @@ def _get(client: AdminClient, path: str) -> object:
     try:
         return client.get(path)
     except RefusedError as error:
-        if error.status != NOT_FOUND:
+        if error.status != HTTPStatus.NOT_FOUND:
             raise
         return None

@@ -1,13 +1,12 @@
 """The commands that run nodes. Their flags are the setting table's."""
 
 import os
-import sys
-from argparse import SUPPRESS, ArgumentParser
+from argparse import SUPPRESS
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
-from geminga.cli.main import COMMANDS, EXIT_USAGE
+from geminga.cli.main import COMMANDS
+from geminga.cli.parser import Parser
 from geminga.node import setting_table as table
 from geminga.node import setting_values as values
 from geminga.node.logs import start_logging
@@ -15,20 +14,13 @@ from geminga.node.settings import Settings, load_settings
 from geminga.node.signals import hold_stop_signals
 
 
-class _Parser(ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        print(f"{self.prog}: {message}; see `{self.prog} --help`", file=sys.stderr)
-        sys.exit(EXIT_USAGE)
-
-
 def _settings(command: str, args: list[str], prog_name: str) -> Settings:
-    parser = _Parser(
+    parser = Parser(
         prog_name,
         usage="%(prog)s [OPTIONS]",
         description=COMMANDS[command].summary,
-        epilog="A setting comes from its flag, else from GEMINGA_ and the flag's name in the "
-        "environment, else from the --config file, under the key in brackets or the flag's name.",
-        allow_abbrev=False,
+        epilog="A setting comes from its flag, else from GEMINGA_ and the flag's name in the\n"
+        "environment, else from the --config file, under the key in brackets or the\nflag's name.",
         argument_default=SUPPRESS,
     )
     parser.add_argument(

@@ -9,11 +9,11 @@ from collections import deque
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
-from itertools import cycle
+from itertools import cycle, takewhile
 
 import uvloop
 
-from geminga.cli.messaging import open_pool, parser_for, positive
+from geminga.cli.messaging import open_pool, parser_for, wait_s
 from geminga.client.producer import Producer
 from geminga.errors import GemingaError, InvalidError, UnavailableError
 from geminga.runtime.real import real_runtime
@@ -42,7 +42,7 @@ def app(args: list[str], prog_name: str) -> None:
     )
     parser.add_argument(
         "--timeout",
-        type=positive,
+        type=wait_s,
         default=30.0,
         metavar="SECONDS",
         help="for a receipt; default 30",
@@ -100,11 +100,11 @@ async def _lines(line_bytes_max: int) -> AsyncIterator[list[bytes]]:
         data = await _read()
         *lines, rest = (rest + data if data or not rest else rest + b"\n").split(b"\n")
         lines = [line.removesuffix(b"\r") for line in lines]
-        # A line that fits one read is short enough, so only the first can be too long.
-        if len(lines[0] if lines else rest.removesuffix(b"\r")) > line_bytes_max:
+        fitting = list(takewhile(lambda line: len(line) <= line_bytes_max, lines))
+        if fitting:
+            yield fitting
+        if len(fitting) < len(lines) or len(rest.removesuffix(b"\r")) > line_bytes_max:
             raise InvalidError(f"it is over the broker's limit of {line_bytes_max} bytes")
-        if lines:
-            yield lines
         if not data:
             return
 

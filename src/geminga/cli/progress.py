@@ -4,6 +4,8 @@ import re
 import shutil
 import sys
 
+from geminga.node.failures import one_line
+
 BAR_CELLS = 24
 CLEAR_LINE = "\r\x1b[K"
 
@@ -11,7 +13,8 @@ _PROGRESS = re.compile(r"Progress: ((\d+) of (\d+).*)")
 
 
 def print_with_progress(line: str) -> None:
-    """A bar stays until the next line takes its place. Elsewhere, lines are left as they are."""
+    """A bar stays until the next line takes its place. Elsewhere, each line is printed."""
+    line = "\t".join(map(one_line, line.split("\t")))
     if not sys.stdout.isatty():
         print(line, flush=True)
     elif match := _PROGRESS.fullmatch(line):

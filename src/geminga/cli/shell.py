@@ -7,8 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from geminga.cli.admin_commands import JSON, Argument, Group, argument, size_bytes
-from geminga.cli.shell_access import Access, confirm, dispatch
+from geminga.cli.admin_commands import JSON, Argument, Group, argument, confirm, size_bytes
+from geminga.cli.parser import split_names
+from geminga.cli.shell_access import Access, dispatch
 from geminga.errors import InvalidError
 from geminga.node.failures import one_line
 
@@ -60,7 +61,7 @@ def _rate(text: str) -> int:
 
 
 def _bookies(text: str) -> list[str]:
-    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
+    if not (names := split_names(text)):
         raise ArgumentTypeError("name a bookie, as HOST:PORT")
     return names
 

@@ -1,30 +1,21 @@
 """How `geminga shell` and `geminga node` reach a cluster: through a node, or its metadata store."""
 
-import json
 import os
-from argparse import REMAINDER, SUPPRESS, ArgumentParser
+from argparse import SUPPRESS
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from geminga.cli.admin_commands import EXIT_USAGE, Group, Parser
+from geminga.cli.admin_commands import Group
 from geminga.cli.http import DEFAULT_URL, AdminClient
+from geminga.cli.parser import Parser
 from geminga.cli.progress import print_with_progress
-from geminga.errors import GemingaError, InvalidError, UnavailableError
-from geminga.node.failures import one_line
+from geminga.errors import InvalidError
 
 SHELL_PATH = "/api/v1/shell"
 
 Emit = Callable[[str], None]
 
-_OPTIONS = {
-    "--admin-url": ("URL", str, f"any node's HTTP port; default {DEFAULT_URL}"),
-    "--token-file": ("FILE", Path, "holds a bearer token"),
-    "--tls-ca": ("FILE", Path, "certificates to trust"),
-    "--client-conf": ("FILE", Path, "Pulsar's client.conf"),
-    "--metadata": ("URL", str, "the metadata store, to work with no broker"),
-    "--config -conf": ("FILE", Path, "a node's settings, which name the metadata store"),
-}
+_ACCESS_OPTIONS = ("admin_url", "token_file", "tls_ca", "client_conf", "metadata", "config")
 
 
 class Access:
@@ -58,7 +49,7 @@ class Access:
         if fields.get("as_json"):
             print("[" + ",\n ".join(self.collect(operation, **fields)) + "]")
         else:
-            self._run(operation, fields, _print)
+            self._run(operation, fields, print_with_progress)
 
     def collect(self, operation: str, **fields: object) -> list[str]:
         lines: list[str] = []
@@ -68,7 +59,7 @@ class Access:
     def _run(self, operation: str, fields: dict[str, object], emit: Emit) -> None:
         fields = {name: value for name, value in fields.items() if value is not None}
         if self.node:
-            follow_lines(self.node, f"{SHELL_PATH}/{operation}", fields, emit)
+            self.node.stream(f"{SHELL_PATH}/{operation}", fields, emit)
         elif self._store_url:
             from geminga.cli.shell_direct import run_here  # Slow to import.
 
@@ -77,74 +68,22 @@ class Access:
 
 def dispatch(group: Group, args: list[str], prog_name: str) -> None:
     """The options that name the cluster may come before the command or after it."""
-    width = max(map(len, group.commands)) + 2
-    listing = "".join(f"\n  {name:<{width}}{it.summary}" for name, it in group.commands.items())
-    parser = _parser(prog_name, f"commands:{listing}")
-    parser.usage = f"{prog_name} [--admin-url URL | --metadata URL | --config FILE] COMMAND ..."
-    parser.add_argument("words", nargs=REMAINDER, help=SUPPRESS)
-    given = vars(parser.parse_args(args))
-    words = given.pop("words")
-    if words[:1] == ["help"]:
-        words = [*words[1:2], "--help"]
-    if words[:1] in ([], ["--help"]):
-        parser.print_help()
-        parser.exit(0 if words else EXIT_USAGE)
-    if (command := group.commands.get(words[0].lower())) is None:
-        parser.error(f"{words[0]!r} is not a command that Geminga supports")
-    parser = _parser(f"{prog_name} {words[0]}", command.summary)
+    verb, args, given = _parser(prog_name).choose("command", group.summaries, args)
+    command = group.commands[verb]
+    parser = _parser(f"{prog_name} {verb}", command.summary)
     parser.conflict_handler = "resolve"  # To `listbookies`, -h means host names.
     options = parser.add_argument_group("command")
     for flags, settings in command.arguments:
         options.add_argument(*flags, **settings)
-    given |= vars(parser.parse_args(words[1:]))
-    names = [flags.split()[0].removeprefix("--").replace("-", "_") for flags in _OPTIONS]
-    access = Access(**{name: given.pop(name) for name in names if name in given})
+    given |= vars(parser.parse_args(args))
+    access = Access(**{name: given.pop(name) for name in _ACCESS_OPTIONS if name in given})
     command.run(access, **given)
 
 
-def confirm(question: str) -> None:
-    """Asks until the answer is yes or no. The end of input is no."""
-    while True:
-        try:
-            answer = input(f"{one_line(question)} ").strip().lower()
-        except (EOFError, UnicodeError):
-            print()
-            answer = "n"
-        if answer in ("y", "yes"):
-            return
-        if answer in ("n", "no"):
-            raise InvalidError("not confirmed, so nothing was changed: answer Y, or add -f")
-
-
-def _parser(prog_name: str, description: str) -> ArgumentParser:
+def _parser(prog_name: str, description: str = "") -> Parser:
     parser = Parser(prog_name, description)
-    options = parser.add_argument_group("cluster", argument_default=SUPPRESS)
-    for flags, (metavar, kind, summary) in _OPTIONS.items():
-        options.add_argument(*flags.split(), metavar=metavar, type=kind, help=summary)
+    parser.add_connection("--admin-url", f"any node's HTTP port; default {DEFAULT_URL}")
+    options = parser.add_argument_group("or, with no broker", argument_default=SUPPRESS)
+    options.add_argument("--metadata", metavar="URL", help="the metadata store")
+    options.add_argument("--config", "-conf", metavar="FILE", type=Path, help="a node's settings")
     return parser
-
-
-def _print(line: str) -> None:
-    print_with_progress("\t".join(map(one_line, line.split("\t"))))
-
-
-def follow_lines(node: AdminClient, path: str, fields: dict[str, object], emit: Emit) -> None:
-    endings: list[dict[str, Any]] = []
-
-    def on_line(line: bytes) -> None:
-        try:
-            value = json.loads(line)
-        except ValueError:
-            raise InvalidError(
-                "the answer is not Geminga's: check that --admin-url names a node's HTTP port"
-            ) from None
-        if isinstance(value, str):
-            emit(value)
-        elif isinstance(value, dict) and "failure" in value:
-            endings.append(value)
-
-    node.request("POST", path, fields, on_line=on_line)
-    if not endings:
-        raise UnavailableError("the node stopped before it had finished: run the command again")
-    if failure := endings[0]["failure"]:
-        raise GemingaError(failure)

@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from http import HTTPStatus
 from typing import Any
 
-from geminga.cli.admin import client_of, parser_with_connection
+from geminga.cli.admin import admin_parser, client_of
 from geminga.cli.admin_commands import counted, print_json
 from geminga.cli.figures import duration, size, table
 from geminga.cli.geo_links import link_table
@@ -18,14 +19,13 @@ EXITS = {"healthy": 0, "degraded": 1, "unavailable": 2}
 MARKS = {"healthy": "note:", "degraded": "!", "unavailable": "!!"}
 TIMEOUT_S = 20.0
 DISK_TIMEOUT_S = 120.0
-NOT_FOUND = 404
 
 Report = dict[str, Any]
 
 
 def app(args: list[str], prog_name: str) -> None:
     exits = "Exits 0 if it is healthy, 1 if degraded, and 2 if unavailable or there is no answer."
-    parser = parser_with_connection(prog_name, f"{COMMANDS['status'].summary}\n{exits}")
+    parser = admin_parser(prog_name, f"{COMMANDS['status'].summary}\n{exits}")
     parser.add_argument("--json", action="store_true", help="print the whole report as JSON")
     parser.add_argument(
         "--disk",
@@ -55,7 +55,7 @@ def _fetch(given: dict[str, Any]) -> Report:
     try:
         report = client_of(given).request("GET", STATUS_PATH, None, query, timeout_s).json()
     except RefusedError as error:
-        if error.status != NOT_FOUND:
+        if error.status != HTTPStatus.NOT_FOUND:
             raise
     if not isinstance(report, dict) or str(report.get("health")) not in EXITS:
         raise InvalidError("that is not a Geminga broker: give a broker's HTTP port in --admin-url")

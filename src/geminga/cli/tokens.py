@@ -3,21 +3,20 @@
 import os
 import sys
 import time
-from argparse import REMAINDER, SUPPRESS, ArgumentTypeError
+from argparse import ArgumentTypeError
 from base64 import b64encode, urlsafe_b64decode
 from pathlib import Path
 
 from geminga.cli.admin_commands import (
-    EXIT_USAGE,
     Argument,
     Group,
-    Parser,
     argument,
     print_json,
     print_lines,
     seconds,
     switch,
 )
+from geminga.cli.parser import Parser
 from geminga.errors import InvalidError
 from geminga.security import tokens
 from geminga.security.credentials import checked_token
@@ -28,17 +27,11 @@ group = Group()
 
 
 def app(args: list[str], prog_name: str) -> None:
-    listing = "".join(f"\n  {verb:<19}{it.summary}" for verb, it in group.commands.items())
-    parser = Parser(prog_name, f"commands:{listing}")
-    parser.usage = f"{prog_name} COMMAND ..."
-    parser.add_argument("words", nargs=REMAINDER, help=SUPPRESS)
-    if not (words := parser.parse_args(args).words):
-        parser.exit(EXIT_USAGE, parser.format_help())
-    if (command := group.commands.get(words[0])) is None:
-        parser.error(f"{words[0]!r} is not a command that Geminga supports")
-    parser = Parser(f"{prog_name} {words[0]}", command.summary)
+    verb, args, _ = Parser(prog_name).choose("command", group.summaries, args)
+    command = group.commands[verb]
+    parser = Parser(f"{prog_name} {verb}", command.summary)
     command.add_arguments(parser)
-    command.run(**vars(parser.parse_args(words[1:])))
+    command.run(**vars(parser.parse_args(args)))
 
 
 def _source(text: str) -> Source:
