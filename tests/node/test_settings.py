@@ -51,6 +51,19 @@ def test_the_environment_takes_a_flags_name_or_a_key(load, name):
     assert load("bookie", environment={name: " 77 "}).value(table.BOOKIE_PORT) == 77
 
 
+def test_variables_that_are_not_a_nodes_own_are_passed_over(load):
+    environment = {
+        "GEMINGA_URL": "pulsar://localhost:6650",
+        "GEMINGA_ADMIN_URL": "http://localhost:8080",
+        "GEMINGA_PORT": "tcp://10.0.0.11:6650",
+    }
+    for command in ("init", "broker"):
+        settings = load(command, environment=environment)
+        assert (settings.given, settings.notes()) == ({}, [])
+    url = "http://h:8080"
+    assert load("init", environment={"GEMINGA_URL": url}).get(table.HTTP_URL) == url
+
+
 @pytest.mark.parametrize(
     "file",
     [

@@ -61,7 +61,8 @@ class Node:
         self.pid, self.wanted, self.frozen = self._child.pid, True, False
 
     def start(self) -> None:
-        self.launch()
+        if not (self.wanted and self.running):
+            self.launch()
         self.wait_until_ready()
 
     def wait_until_ready(self) -> None:
@@ -75,6 +76,11 @@ class Node:
     @property
     def ready(self) -> bool:
         return self.get("/readyz").status == 200
+
+    @property
+    def launched(self) -> bool:
+        """Whether this process started it, rather than `geminga up`."""
+        return self._child is not None
 
     @property
     def running(self) -> bool:
@@ -103,6 +109,8 @@ class Node:
         if self.running if self._child else self.wanted:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
+                if self.frozen and number != signal.SIGKILL:
+                    self.thaw()  # Or it could not act on the signal.
         self.wanted = False
 
     def freeze(self) -> None:

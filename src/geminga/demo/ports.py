@@ -3,7 +3,7 @@
 import socket
 from random import sample
 
-from geminga.errors import ConflictError, UnavailableError
+from geminga.errors import ConflictError, InvalidError, UnavailableError
 from geminga.node.addresses import LOOPBACK, require_free
 from geminga.runtime.network import Address
 
@@ -21,6 +21,8 @@ class Ports:
 
     def take(self, count: int = 1) -> int:
         """Returns the first of so many consecutive ports."""
+        if count >= BLOCK_PORTS:
+            raise InvalidError(f"too many nodes: {BLOCK_PORTS // 2 - 1} can be started together")
         if count > len(self._left):
             self._left = self._hold_block()
         first, self._left = self._left[0], self._left[count:]

@@ -116,7 +116,7 @@ class Up:
     def stop(self, number: signal.Signals = signal.SIGTERM) -> int | None:
         for cluster in self.clusters.values():
             for node in (*cluster.brokers, *cluster.bookies):
-                node.wanted = node.wanted and node.log.exists()  # It was started again by us.
+                node.wanted = node.wanted and node.launched
         return self.process.end_with(number)
 
 
@@ -196,9 +196,9 @@ class Sandbox:
         ]
 
     def close(self) -> None:
-        # The children of `up` have no log of their own. They go first, while it can reap them.
-        _kill_together([node for node in self.nodes if node.wanted and not node.log.exists()])
-        _kill_together([node for node in self.nodes if node.log.exists()])
+        # The children of `up` go first, while it can reap them.
+        _kill_together([node for node in self.nodes if node.wanted and not node.launched])
+        _kill_together([node for node in self.nodes if node.launched])
         self.ports.close()
 
 

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 STOP_TIMEOUT_S = 30.0
 HAND_OVER_TIMEOUT_S = 25.0  # The rest is for closing.
+MACOS_FILES_MAX = 10_240  # It reports no hard limit, but may refuse more than its OPEN_MAX.
 READY = b"\0"
 
 
@@ -60,11 +61,16 @@ Wiring = Callable[[Parts], Awaitable[str]]
 
 
 def run_node(wiring: Wiring, notes: list[str], supervisor: socket.socket | None = None) -> None:
-    with suppress(ValueError):  # Some systems report a limit that they will not grant.
-        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _raise_file_limit()
     tune_allocator()
     uvloop.run(_Life(supervisor).run(wiring, notes))
+
+
+def _raise_file_limit() -> None:
+    files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    granted = MACOS_FILES_MAX if most_files == resource.RLIM_INFINITY else most_files
+    with suppress(ValueError):  # Some systems report a limit that they will not grant.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, granted), most_files))
 
 
 class _Life:

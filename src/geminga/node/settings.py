@@ -30,6 +30,8 @@ ENVIRONMENT = "the environment"
 COMMAND_LINE = "the command line"
 FILE_BYTES_MAX = 1 << 20
 
+_OTHER_VARIABLES = (CONFIG_VARIABLE, "GEMINGA_ADMIN_URL", "GEMINGA_TOKEN_FILE")
+
 
 class Given(NamedTuple):
     """A value as the user wrote it, and where."""
@@ -170,7 +172,7 @@ def gather(
     from_environment = {
         plain(key): Given(ENVIRONMENT, key, text.strip())
         for key, text in sorted(environment.items())
-        if key.startswith(ENVIRONMENT_PREFIX) and key != CONFIG_VARIABLE and text.strip()
+        if _is_setting(key, text.strip())
     }
     layers = [from_flags, from_environment, read_properties(config) if config else {}]
     given: dict[Setting[Any], Given] = {}
@@ -182,6 +184,15 @@ def gather(
                     break
     unused = layers[2] | layers[1] | layers[0]
     return Settings(given, list(unused.values()))
+
+
+def _is_setting(variable: str, text: str) -> bool:
+    if not text or not variable.startswith(ENVIRONMENT_PREFIX) or variable in _OTHER_VARIABLES:
+        return False
+    # To `init` this is an HTTP URL, and to `produce` and `consume` that of the brokers.
+    if variable == "GEMINGA_URL" and text.lower().startswith("pulsar"):
+        return False
+    return not text.startswith("tcp://")  # Kubernetes sets GEMINGA_PORT for a Service of that name.
 
 
 def read_properties(path: Path) -> dict[str, Given]:
