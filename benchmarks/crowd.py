@@ -104,9 +104,12 @@ class Crowd(Stream):
         super().__init__(connection, None, topic)
         self.acks, self.members = acks, []
 
-    async def join(self, name, kind=pb.Subscribe.Exclusive, count=1, topic=None, **fields):
+    async def join(
+        self, name, kind=pb.Subscribe.Exclusive, count=1, topic=None, connection=None, **fields
+    ):
         for _ in range(count):
-            self.members.append(member := Member(self, self._connection, topic or self.topic))
+            member = Member(self, connection or self._connection, topic or self.topic)
+            self.members.append(member)
             await member.subscribe(name, kind, **fields)
         return self
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 
 from geminga.broker.subscription import Subscription
 from geminga.catalog.records import Policies, Quota, QuotaAction
@@ -14,6 +15,7 @@ from geminga.wire.commands import RefusalError
 log = logging.getLogger(__name__)
 
 REPORT_INTERVAL_S = 60.0
+EVICTED = "were evicted by a quota"
 
 _REFUSALS = {
     QuotaAction.HOLD: pb.ProducerBlockedQuotaExceededError,
@@ -23,31 +25,46 @@ _REFUSALS = {
 
 class BacklogKeeper:
     def __init__(self, topic: Topic) -> None:
-        self.refusal: RefusalError | None = None  # For producers, while a quota is exceeded.
         self._topic = topic
         self._unreported: Counter[str] = Counter()
         self._report_at = 0.0
 
-    def is_needed(self, policies: Policies) -> bool:
-        limits = (policies.ttl_s, policies.size_quota, policies.age_quota)
-        return any(limits) or bool(self.refusal or self._unreported)
-
-    async def enforce(self, policies: Policies, subscriptions: list[Subscription]) -> bool:
+    async def enforce(self, policies: Policies, subscriptions: Iterable[Subscription]) -> bool:
         """Returns whether producers must be turned away."""
-        now_ms = self._topic.claim.runtime.wall_clock_ms()
-        size, age, refusal = policies.size_quota, policies.age_quota, None
-        for subscription in subscriptions:
-            if policies.ttl_s:
-                expired = await subscription.expire(now_ms - policies.ttl_s * 1000)
-                self._unreported["expired"] += expired
-            if size and self._topic.chain.bytes_from(subscription.cursor.mark) > size.limit:
-                refusal = self._over_size(subscription, size) or refusal
-            if age:
-                refusal = await self._over_age(subscription, age, now_ms) or refusal
-        self.refusal = refusal
+        limited = policies.ttl_s or policies.size_quota or policies.age_quota
+        kept = list(subscriptions) if limited else []
+        for subscription in kept:
+            await self.shorten(policies, subscription)
         if self._unreported and asyncio.get_running_loop().time() >= self._report_at:
             self.report()
-        return refusal is not None
+        return await self.refusal(policies, kept) is not None
+
+    async def shorten(self, policies: Policies, subscription: Subscription) -> None:
+        """Applies the TTL, and the quotas that evict."""
+        size, age, chain = policies.size_quota, policies.age_quota, self._topic.chain
+        if policies.ttl_s:
+            expired = await subscription.expire(self._ago_ms(policies.ttl_s))
+            self._unreported["expired"] += expired
+        if age and not _holds(age):
+            evicted = await subscription.expire(self._ago_ms(age.limit))
+            self._unreported[EVICTED] += evicted
+        if size and not _holds(size) and chain.bytes_from(subscription.cursor.mark) > size.limit:
+            offsets = range(chain.start, chain.end + 1)
+            first = bisect_left(offsets, True, key=lambda at: chain.bytes_from(at) <= size.limit)
+            self._unreported[EVICTED] += subscription.drop_below(offsets[first])
+
+    async def refusal(
+        self, policies: Policies, subscriptions: Iterable[Subscription]
+    ) -> RefusalError | None:
+        """For producers, while a quota that holds them is exceeded."""
+        if _holds(policies.size_quota) or _holds(policies.age_quota):
+            for subscription in sorted(subscriptions, key=lambda each: each.cursor.mark):
+                if not await self._excess(policies, subscription):
+                    break  # The others have less.
+                await self.shorten(policies, subscription)
+                if refusal := await self._excess(policies, subscription):
+                    return refusal
+        return None
 
     def report(self) -> None:
         for cause, entries in (+self._unreported).items():
@@ -55,24 +72,16 @@ class BacklogKeeper:
             self._report_at = asyncio.get_running_loop().time() + REPORT_INTERVAL_S
         self._unreported.clear()
 
-    def _over_size(self, subscription: Subscription, quota: Quota) -> RefusalError | None:
-        if quota.action is not QuotaAction.EVICT:
-            return self._refuse(subscription, quota, "bytes")
-        chain = self._topic.chain
-        offsets = range(chain.start, chain.end + 1)
-        first = bisect_left(offsets, True, key=lambda at: chain.bytes_from(at) <= quota.limit)
-        self._unreported["were evicted by a quota"] += subscription.drop_below(offsets[first])
+    async def _excess(self, policies: Policies, subscription: Subscription) -> RefusalError | None:
+        size, age, chain = policies.size_quota, policies.age_quota, self._topic.chain
+        if age and _holds(age) and await subscription.has_older_than(self._ago_ms(age.limit)):
+            return self._refuse(subscription, age, "seconds")
+        if size and _holds(size) and chain.bytes_from(subscription.cursor.mark) > size.limit:
+            return self._refuse(subscription, size, "bytes")
         return None
 
-    async def _over_age(
-        self, subscription: Subscription, quota: Quota, now_ms: int
-    ) -> RefusalError | None:
-        before_ms = now_ms - quota.limit * 1000
-        if quota.action is QuotaAction.EVICT:
-            self._unreported["were evicted by a quota"] += await subscription.expire(before_ms)
-        elif await subscription.has_older_than(before_ms):
-            return self._refuse(subscription, quota, "seconds")
-        return None
+    def _ago_ms(self, seconds: int) -> int:
+        return self._topic.claim.runtime.wall_clock_ms() - seconds * 1000
 
     def _refuse(self, subscription: Subscription, quota: Quota, unit: str) -> RefusalError:
         return RefusalError(
@@ -80,3 +89,7 @@ class BacklogKeeper:
             f"{self._topic.name} is over its backlog quota of {quota.limit} {unit}: "
             f"consume from subscription {subscription.name}, or raise the quota",
         )
+
+
+def _holds(quota: Quota | None) -> bool:
+    return quota is not None and quota.action is not QuotaAction.EVICT

@@ -99,9 +99,8 @@ class Caretaker:
             earlier, unused = unused, {}
             for path in list(ownership.owners.values):
                 name = TopicName.from_path(path)
-                if ownership.owner(name) not in (None, ownership.me) or self._registry.is_busy(
-                    name
-                ):
+                owner = ownership.owner(name)
+                if (owner and not ownership.is_me(owner)) or self._registry.is_busy(name):
                     continue
                 unused[path] = ownership.owners.revisions.get(path, 0)
                 if earlier.get(path) == unused[path]:

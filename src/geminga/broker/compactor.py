@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
-from hashlib import blake2b
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
-from geminga.client.payloads import batch_members, split_entry
+from geminga.broker.sieve import Sieve
 from geminga.errors import ConflictError, GemingaError, UnsupportedError
 from geminga.runtime.tasks import Tasks
 from geminga.topic.appender import Appender
@@ -15,32 +14,23 @@ from geminga.topic.cursor import Cursor
 from geminga.topic.records import ChainLink, LedgerKind
 from geminga.topic.share import bytes_of_bits
 from geminga.topic.topic import Topic
-from geminga.wire.entry import BATCH_MESSAGES_MAX
+from geminga.wire.entry import position_of
+from geminga.wire.run import Run
 
 log = logging.getLogger(__name__)
 
-KEYS_MAX = 10_000_000
-KEY_BYTES_MAX = 32  # A longer one is remembered by its hash.
 WRITE_BYTES = 2 << 20
 TURN_MESSAGES = 500
 RETRY_S = 60.0
 
-DELETED = -1
 
+class _Stretch(NamedTuple):
+    """Neighbouring entries of one run, and where they stand in the log."""
 
-class _Entry(NamedTuple):
-    offset: int
-    position: int
-    data: bytes
-    kept: int  # A bit for each message that an earlier compaction kept.
-
-
-class _Keyed(NamedTuple):
-    place: int  # In its batch.
-    key: bytes | None
-    deletes: bool
-    whole: bytes | None = None  # For a chunk, the message that it is part of.
-    ends: bool = True
+    run: Run
+    start: int
+    offsets: Sequence[int]
+    positions: Sequence[int]
 
 
 class Compactor:
@@ -86,7 +76,7 @@ class Compactor:
             await topic.state.saved()
             horizon = topic.chain.end
             if topic.compacted is None or topic.compacted.horizon < horizon:
-                topic.replace_view(await self._write(horizon, await self._latest(horizon)))
+                topic.replace_view(await self._write(horizon, await self._sift(horizon)))
         except GemingaError as error:
             log.warning("cannot compact %s: %s", topic.name, error)
             self.status, self.last_error = "ERROR", str(error)
@@ -96,60 +86,46 @@ class Compactor:
             topic.state.changed(cursor.name)
             self.status = "SUCCESS"
 
-    async def _latest(self, horizon: int) -> dict[bytes, int | bytes]:
-        """For each key, its last message: by offset and index, or by name if it is in chunks."""
-        latest: dict[bytes, int | bytes] = {}
-        async for entry, messages in self._messages(horizon):
-            for message in messages:
-                if message.key is not None and message.ends:
-                    name = message.whole or entry.offset * BATCH_MESSAGES_MAX + message.place
-                    latest[message.key] = DELETED if message.deletes else name
-                    if message.whole:
-                        latest[b"\1" + message.whole] = DELETED  # Says that it is complete.
-            if len(latest) > KEYS_MAX:
-                raise UnsupportedError(f"it has over {KEYS_MAX} keys")
-        return latest
+    async def _sift(self, horizon: int) -> Sieve:
+        sieve, view, unyielded = Sieve(), self._topic.compacted, 0
+        async for run, start, offsets, _ in self._stretches(horizon):
+            for at, offset in enumerate(offsets, start):
+                unyielded += sieve.add(offset, run.entry(at), view)
+                if unyielded > TURN_MESSAGES:
+                    unyielded = 0
+                    await asyncio.sleep(0)
+        return sieve
 
-    async def _write(self, horizon: int, latest: dict[bytes, int | bytes]) -> CompactedView:
+    async def _write(self, horizon: int, sieve: Sieve) -> CompactedView:
         topic, index = self._topic, Index(horizon)
         output = _Output(topic)
         try:
-            async for entry, messages in self._messages(horizon):
-                kept = sum(1 << it.place for it in messages if _is_kept(it, entry.offset, latest))
-                if kept:
-                    index.offsets.add(entry.offset)
-                    index.positions.add(entry.position)
-                    if entry.kept != -1 or kept.bit_count() < len(messages):
-                        index.partial[entry.offset] = bytes_of_bits(kept)
-                    await output.add(entry.data)
-            for piece in index.entries():
-                await output.add(piece)
+            async for run, start, offsets, positions in self._stretches(horizon):
+                kept = [at for at, offset in enumerate(offsets) if offset in sieve.kept]
+                index.offsets.update([offsets[at] for at in kept])
+                index.positions.update([positions[at] for at in kept])
+                for at in kept:
+                    if bits := sieve.partial.get(offsets[at]):
+                        index.partial[offsets[at]] = bytes_of_bits(bits)
+                await output.add([run.entry(start + at) for at in kept])
+            await output.add(index.entries())
             return CompactedView(await output.finish(), index, topic.claim, topic.cache)
         except BaseException:
             output.discard()
             raise
 
-    async def _messages(self, horizon: int) -> AsyncIterator[tuple[_Entry, list[_Keyed]]]:
-        unyielded = 0
-        async for entry in self._entries(horizon):
-            messages = [it for it in _keyed(entry.data) if entry.kept >> it.place & 1]
-            yield entry, messages
-            if (unyielded := unyielded + len(messages)) > TURN_MESSAGES:
-                unyielded = 0
-                await asyncio.sleep(0)
-
-    async def _entries(self, horizon: int) -> AsyncIterator[_Entry]:
+    async def _stretches(self, horizon: int) -> AsyncIterator[_Stretch]:
+        """The present view, and then the log."""
         topic, view = self._topic, self._topic.compacted
         if view:
-            count = len(view.index.offsets)
-            async for run, first in view.reader.pieces(0, count):
-                for at in range(first, min(count, first + run.count)):
-                    offset, position = view.index.offsets[at], view.index.positions[at]
-                    yield _Entry(offset, position, run.entry(at - first), view.kept_bits(offset))
-        start = view.horizon if view else 0
-        async for run, first in topic.reader.pieces(start, horizon):
-            for offset in range(max(start, first), min(horizon, first + run.count)):
-                yield _Entry(offset, topic.chain.position_at(offset), run.entry(offset - first), -1)
+            async for run, first in view.reader.pieces(0, len(view.index.offsets)):
+                yield _Stretch(run, 0, *view.places(first, first + run.count))
+        begin = view.horizon if view else 0
+        async for run, first in topic.reader.pieces(begin, horizon):
+            start, stop = max(begin - first, 0), min(horizon - first, run.count)
+            position = position_of(run.ledger_id, run.first_entry)
+            offsets = range(first + start, first + stop)
+            yield _Stretch(run, start, offsets, range(position + start, position + stop))
 
 
 class _Output:
@@ -169,9 +145,9 @@ class _Output:
             self._wake,
         )
 
-    async def add(self, entry: bytes) -> None:
-        self._entries.append(entry)
-        self._size_bytes += len(entry)
+    async def add(self, entries: list[bytes]) -> None:
+        self._entries += entries
+        self._size_bytes += sum(map(len, entries))
         if self._size_bytes > WRITE_BYTES:
             await self._flush()
 
@@ -198,37 +174,3 @@ class _Output:
         self._failure = failure
         if self._written and not self._written.done():
             self._written.set_result(failure)
-
-
-def _is_kept(message: _Keyed, offset: int, latest: dict[bytes, int | bytes]) -> bool:
-    if message.key is None:
-        return True
-    if message.whole:
-        return latest.get(message.key) == message.whole or b"\1" + message.whole not in latest
-    return latest.get(message.key) == offset * BATCH_MESSAGES_MAX + message.place
-
-
-def _keyed(entry: bytes) -> list[_Keyed]:
-    """What cannot be opened counts as one message without a key, and so is kept."""
-    try:
-        metadata, payload = split_entry(entry)
-        if metadata.HasField("num_messages_in_batch"):
-            return [
-                _Keyed(index, _key(member.partition_key), member.null_value or not value)
-                for index, (member, value) in enumerate(batch_members(metadata, payload))
-            ]
-    except GemingaError:
-        return [_Keyed(0, None, False)]
-    key = _key(metadata.partition_key)
-    if metadata.num_chunks_from_msg > 1:
-        ends = metadata.chunk_id == metadata.num_chunks_from_msg - 1
-        return [_Keyed(0, key, False, _key(metadata.uuid), ends)]
-    size = metadata.uncompressed_size if metadata.HasField("uncompressed_size") else len(payload)
-    return [_Keyed(0, key, metadata.null_value or not size)]
-
-
-def _key(text: str | bytes) -> bytes | None:
-    key = text.encode() if isinstance(text, str) else text
-    if len(key) > KEY_BYTES_MAX:
-        return b"\2" + blake2b(key, digest_size=20).digest()
-    return b"\0" + key if key else None

@@ -94,6 +94,7 @@ class Consuming:
         else:
             raise InvalidError("A seek needs a message id or a publish time")
         served.check_serving()
+        subscription = served.subscription(subscription.name)  # It may be gone by now.
         unacked = unacked_bits(list(target.ack_set)) if place.exact else 0
         subscription.seek(place.offset, unacked, place)
         await subscription.settle()
@@ -171,7 +172,7 @@ async def _subscription_for(served: ServedTopic, request: pb.Subscribe) -> Subsc
     if served.sharing:
         served.sharing.before_serving(subscription)
     if durable:
-        await served.keep_backlogs()
+        await served.shorten_backlog(subscription)
         await subscription.settle()
         served.topic.state.appender.prepare()
     return subscription

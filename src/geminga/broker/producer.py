@@ -31,6 +31,7 @@ class Inflow:
         self.holding = False  # Publishers' sends are dropped, to be resent once they are dismissed.
         self.label = PLAIN
         self.pending_bytes = 0
+        self.orphaned_bytes = 0  # The part of those whose producers have left.
 
     async def drained(self) -> None:
         """Waits until all that has been accepted is stored."""
@@ -127,6 +128,7 @@ class Producer(ABC):
             self.attached = self._accepting = False
             del self.connection.producers[self.producer_id], self._inflow.producers[self.name]
             self.connection.charge(-self._pending_bytes)
+            self._inflow.orphaned_bytes += self._pending_bytes
             self._inflow.publishers.pop(self, None)
             if not self._inflow.publishers:
                 self._inflow.on_deserted()
@@ -156,6 +158,8 @@ class Producer(ABC):
         if self.attached:
             self._pending_bytes += size_bytes
             self.connection.charge(size_bytes)
+        else:
+            self._inflow.orphaned_bytes += size_bytes
 
 
 def _cost_bytes(sends: Sends | RefusedSend) -> int:

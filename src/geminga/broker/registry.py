@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from geminga.metadata.store import MetadataStore, StaleRevisionError, Transactio
 from geminga.runtime import Runtime
 from geminga.runtime.tasks import Tasks
 from geminga.topic.cache import RunCache
-from geminga.topic.claim import Claim
+from geminga.topic.claim import Claim, StoredClaim
 from geminga.topic.topic import Topic
 from geminga.topic.volatile import VolatileClaim
 from geminga.wire.names import NamespaceName, TopicName
@@ -58,8 +58,9 @@ class TopicRegistry:
         self._volatile_cache = RunCache(hub.config.cache_bytes // 2)
         self._volatile_ids = count(1)
         self._warn_once = lru_cache(WARNINGS_REMEMBERED)(lambda text: log.warning("%s", text))
-        self._steps: dict[TopicName, asyncio.Task[Any]] = {}
-        self._opening = asyncio.Semaphore(OPENING_AT_ONCE_MAX)
+        self._steps: dict[TopicName, asyncio.Task[Any]] = {}  # The last that was asked for.
+        self._openings: dict[tuple[TopicName, bool], asyncio.Task[ServedTopic | GemingaError]] = {}
+        self._opening_slots = asyncio.Semaphore(OPENING_AT_ONCE_MAX)
         self._tasks = Tasks()
         catalog.subscribe(self._apply_policies)
         ownership.owners.subscribe(self._owners_changed)
@@ -80,10 +81,11 @@ class TopicRegistry:
         """Raises `UnavailableError` if another broker owns it."""
         served = self.open.get(name)
         if served is None or served.closed:
-            await self.settled(name)  # Of many who ask at once, only the first takes a step.
-            served = self.open.get(name)
-        if served is None or served.closed:
-            served = await self._step(name, lambda: self._open(name, create))
+            key = (name, create)
+            if key not in self._openings:
+                self._openings[key] = self._queue(name, lambda: self._open(name, create))
+                self._openings[key].add_done_callback(lambda _: self._openings.pop(key))
+            served = await _outcome(self._openings[key])
         served.last_used = asyncio.get_running_loop().time()
         return served
 
@@ -102,15 +104,20 @@ class TopicRegistry:
 
     async def unload(self, name: TopicName, successor: Successor = lambda: None) -> None:
         """Stores everything, then sends its clients to the successor, or to look it up again."""
-        await self._step(name, lambda: self._unload(name, successor))
+        await _outcome(self._queue(name, lambda: self._unload(name, successor)))
 
     async def delete(self, name: TopicName) -> None:
-        await self._step(name, lambda: self._delete(name))
+        await _outcome(self._queue(name, lambda: self._delete(name)))
 
-    async def _step(self, name: TopicName, work: Callable[[], Awaitable[T]]) -> T:
-        """Once begun, the work is finished even if its caller gives up."""
+    def _queue(
+        self, name: TopicName, work: Callable[[], Awaitable[T]]
+    ) -> asyncio.Task[T | GemingaError]:
+        """The work follows the topic's earlier steps, and is done even if its caller gives up."""
+        earlier = self._steps.get(name)
 
         async def run() -> T | GemingaError:
+            if earlier:
+                await asyncio.wait([earlier])
             try:
                 return await work()
             except StaleRevisionError:
@@ -118,39 +125,40 @@ class TopicRegistry:
             except GemingaError as error:
                 return error
 
-        await self.settled(name)
-        step = self._tasks.spawn(run())
-        self._steps[name] = step
-        step.add_done_callback(lambda _: self._steps.pop(name))
-        await asyncio.wait([step])
-        outcome = UnavailableError("This broker is stopping") if step.cancelled() else step.result()
-        if isinstance(outcome, GemingaError):
-            raise outcome
-        return outcome
+        def forget(step: asyncio.Task[Any]) -> None:
+            if self._steps.get(name) is step:
+                del self._steps[name]
+
+        step = self._steps[name] = self._tasks.spawn(run())
+        step.add_done_callback(forget)
+        return step
 
     async def _claim(self, name: TopicName, create: bool) -> Claim:
-        async def allow_creation() -> Transaction:
-            if not create:
-                raise NotFoundError(f"Topic {name} does not exist")
-            if not (await self._catalog.require_topic(name)).hosted:
-                raise ForbiddenError(
-                    f"Namespace {name.namespace} is not served by this cluster: add "
-                    f"{self._catalog.cluster_name} with `geminga admin namespaces set-clusters`"
-                )
-            return await self._catalog.topic_guard(name)
+        if name.persistent:
+            return await self._stored_claim(name, create)
+        await self._ownership.acquire(name)
+        await self._allow_creation(name, create)
+        return VolatileClaim(self._runtime, name, self._volatile_ids.__next__)
 
+    async def _stored_claim(self, name: TopicName, create: bool) -> StoredClaim:
         guard = await self._ownership.acquire(name)
-        if not name.persistent:
-            await allow_creation()
-            return VolatileClaim(self._runtime, name, self._volatile_ids.__next__)
-        return await Claim.take(
-            self._runtime, self._store, self._ledgers, name, guard, allow_creation
-        )
+        allow = partial(self._allow_creation, name, create)
+        return await StoredClaim.take(self._runtime, self._store, self._ledgers, name, guard, allow)
+
+    async def _allow_creation(self, name: TopicName, create: bool) -> Transaction:
+        if not create:
+            raise NotFoundError(f"Topic {name} does not exist")
+        if not (await self._catalog.require_topic(name)).hosted:
+            raise ForbiddenError(
+                f"Namespace {name.namespace} is not served by this cluster: add "
+                f"{self._catalog.cluster_name} with `geminga admin namespaces set-clusters`"
+            )
+        return await self._catalog.topic_guard(name)
 
     async def _open(self, name: TopicName, create: bool) -> ServedTopic:
         if served := self.open.get(name):
             return served
-        async with self._opening:
+        async with self._opening_slots:
             if not self._ownership.me.accepting:
                 raise UnavailableError("This broker is stopping")
             policies = await self._catalog.require_topic(name)
@@ -196,8 +204,10 @@ class TopicRegistry:
             if served:
                 served.stop()
                 served.topic.abandon()
-            if name.persistent or not served:
-                await (await self._claim(name, create=False)).destroy()
+            if name.persistent:
+                await (await self._stored_claim(name, create=False)).destroy()
+            elif not served:
+                await self._claim(name, create=False)  # Raises: it is elsewhere, or nowhere.
             await self._catalog.forget_topic(name)
         finally:
             if served:
@@ -234,3 +244,11 @@ class TopicRegistry:
         served.configure(self._catalog.topic_policies(served.name) or served.policies)
         for callback in self.on_configured:
             callback(served)
+
+
+async def _outcome(step: asyncio.Task[T | GemingaError]) -> T:
+    await asyncio.wait([step])
+    outcome = UnavailableError("This broker is stopping") if step.cancelled() else step.result()
+    if isinstance(outcome, GemingaError):
+        raise outcome
+    return outcome

@@ -1,7 +1,7 @@
 """An open topic together with the clients that are attached to it."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from geminga.broker.access import Access
@@ -137,39 +137,31 @@ class ServedTopic:
             )
 
     async def until_writable(self) -> None:
-        """Returns once there is a ledger and all that was accepted is in it, or says why not."""
-        await self.keep_backlogs()
-        appender = self.topic.appender
-        drained = asyncio.Event()
-        if not appender.blocked_reason:
-            appender.append([], lambda _: drained.set())
-        backoff = Backoff(0.001, RECHECK_S)
+        """Returns once there is a ledger, which has all that former producers sent. Or says why."""
+        appender, backoff = self.topic.appender, Backoff(0.001, RECHECK_S)
+        self.check_open()
+        refusal = await self._backlogs.refusal(self.policies, self._with_backlogs())
         while True:
             self.check_open()
             self.check_hosted()
             if self.topic.state.standing.terminated or not self.inflow.accepting:
                 raise RefusalError(pb.TopicTerminatedError, f"{self.name} has been terminated")
-            if refusal := self._backlogs.refusal:
-                raise RefusalError(refusal.code, str(refusal))
+            if refusal:
+                raise refusal
             if reason := appender.blocked_reason:
                 raise UnavailableError(f"{self.name} cannot be written to: {reason}")
-            if drained.is_set() and appender.ledger_id is not None:
+            if appender.ledger_id is not None and not self.inflow.orphaned_bytes:
                 return
             appender.prepare()
-            if drained.is_set():
-                await backoff.wait()
-                continue
-            with suppress(TimeoutError):
-                async with asyncio.timeout(RECHECK_S):
-                    await drained.wait()
+            await backoff.wait()
 
     async def keep_backlogs(self) -> None:
         """Applies the TTL and the quotas."""
-        if self.closed or not self._backlogs.is_needed(self.policies):
-            return
-        kept = [each for each in self.subscriptions.values() if _is_a_consumers(each)]
-        if await self._backlogs.enforce(self.policies, kept):
+        if await self._backlogs.enforce(self.policies, self._with_backlogs()):
             self.dismiss_producers()
+
+    async def shorten_backlog(self, subscription: Subscription) -> None:
+        await self._backlogs.shorten(self.policies, subscription)
 
     def compact_if_due(self) -> None:
         threshold, compactor = self.policies.compaction_threshold_bytes, self.compactor
@@ -214,7 +206,7 @@ class ServedTopic:
         self.check_open()
         if check_free_name("subscription", name).startswith(LINK_CURSOR_PREFIX):
             raise ForbiddenError(f"Names that start with {LINK_CURSOR_PREFIX} are kept for links")
-        if len(self.subscriptions) >= SUBSCRIPTIONS_MAX:
+        if len(self.subscriptions) >= SUBSCRIPTIONS_MAX and name != COMPACTION_CURSOR:
             raise ForbiddenError(f"{self.name} has the most subscriptions: {SUBSCRIPTIONS_MAX}")
         if durable:
             subscription = self._serve(self.topic.add_cursor(name, offset), durable=True)
@@ -292,6 +284,9 @@ class ServedTopic:
         self.dismiss_producers(assigned_url, links=links)
         for subscription in list(self.subscriptions.values()):
             subscription.dismiss_consumers(assigned_url)
+
+    def _with_backlogs(self) -> Iterable[Subscription]:
+        return filter(_is_a_consumers, self.subscriptions.values())
 
     def _serve(self, cursor: Cursor, *, durable: bool) -> Subscription:
         subscription = self.subscriptions[cursor.name] = Subscription(self, cursor, durable)

@@ -47,10 +47,44 @@ class Writer(Protocol):
     def abandon(self) -> None: ...
 
 
-class Claim:
-    """Methods raise `StaleRevisionError` once another owner has claimed the topic."""
+class Claim(Protocol):
+    """A topic's ledgers, as its owner reaches them. `StoredClaim` says what each method does."""
 
-    found_at_rest: Rest | None = None  # As its last owner left it.
+    runtime: Runtime
+    name: TopicName
+    record: TopicRecord
+    found_at_rest: Rest | None  # As its last owner left it.
+
+    @property
+    def short_of_space(self) -> bool: ...
+
+    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[Run]: ...
+
+    async def leave(self, rest: Rest) -> None: ...
+
+    async def start(self) -> Start: ...
+
+    async def recover(self, kind: LedgerKind) -> list[ChainLink]: ...
+
+    async def create_ledger(
+        self,
+        kind: LedgerKind,
+        quorums: Quorums,
+        on_confirmed: Callable[[Run], None],
+        on_failed: Callable[[GemingaError], None],
+    ) -> Writer: ...
+
+    async def seal(
+        self, kind: LedgerKind, ledger_id: int, entries: int, size_bytes: int
+    ) -> ChainLink: ...
+
+    async def delete_ledger(
+        self, kind: LedgerKind, ledger_id: int, new_start: Start | None = None
+    ) -> None: ...
+
+
+class StoredClaim:
+    """Methods raise `StaleRevisionError` once another owner has claimed the topic."""
 
     def __init__(
         self,
@@ -62,10 +96,11 @@ class Claim:
         revision: int,
     ) -> None:
         self.runtime = runtime
-        self._ledgers = ledgers
         self.name = name
         self.record = record
+        self.found_at_rest: Rest | None = None
         self._store = store
+        self._ledgers = ledgers
         self._revision = revision
 
     @classmethod
@@ -77,7 +112,7 @@ class Claim:
         name: TopicName,
         ownership: Transaction,
         allow_creation: Callable[[], Awaitable[Transaction]],
-    ) -> "Claim":
+    ) -> "StoredClaim":
         """`allow_creation` is asked only if the topic does not exist. It raises to refuse."""
         key = topic_key(name)
         while True:

@@ -4,6 +4,8 @@ Its ledger has those entries unchanged, then their index in pieces, then a trail
 the pieces. A ledger without the trailer is an unfinished one.
 """
 
+from itertools import islice
+
 import msgspec
 from pyroaring import BitMap64
 
@@ -68,10 +70,20 @@ class CompactedView:
         before = self.index.positions.rank(position - 1) if position > 0 else 0
         return self.index.offsets[before] if before < len(self.index.offsets) else self.horizon
 
+    def places(self, first: int, stop: int) -> tuple[list[int], list[int]]:
+        """The offsets and the positions that these entries of its ledger had in the log."""
+        offsets, positions = self.index.offsets, self.index.positions
+        stop = min(stop, len(offsets))
+        return _members(offsets, first, stop), _members(positions, first, stop)
+
     def kept_bits(self, offset: int) -> int:
         """Minus one if the whole entry is kept."""
         bits = self.index.partial.get(offset)
         return -1 if bits is None else bits_of_bytes(bits)
+
+
+def _members(numbers: BitMap64, first: int, stop: int) -> list[int]:
+    return list(islice(numbers.iter_equal_or_larger(numbers[first]), stop - first))
 
 
 async def _read_index(reader: LogReader, claim: Claim, link: ChainLink) -> Index | None:

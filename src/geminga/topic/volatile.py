@@ -7,7 +7,7 @@ from geminga.errors import GemingaError
 from geminga.ledger.errors import LostEntriesError
 from geminga.ledger.records import Quorums
 from geminga.runtime import Runtime
-from geminga.topic.claim import Claim, new_instance
+from geminga.topic.claim import new_instance
 from geminga.topic.records import ChainLink, LedgerKind, Rest, Start, TopicRecord
 from geminga.wire.names import TopicName
 from geminga.wire.run import Run, build_run
@@ -42,7 +42,7 @@ class VolatileWriter:
         self._on_confirmed(run)
 
 
-class VolatileClaim(Claim):
+class VolatileClaim:
     """Stores nothing. Its ledger ids are its own, so its runs need a cache apart from the rest."""
 
     short_of_space = False
@@ -51,6 +51,7 @@ class VolatileClaim(Claim):
         self.runtime = runtime
         self.name = name
         self.record = TopicRecord(new_instance(runtime), epoch=1)
+        self.found_at_rest: Rest | None = None
         self._new_id = new_id
 
     async def leave(self, rest: Rest) -> None:
@@ -59,7 +60,7 @@ class VolatileClaim(Claim):
     async def start(self) -> Start:
         return Start()
 
-    async def links(self, kind: LedgerKind) -> list[ChainLink]:
+    async def recover(self, kind: LedgerKind) -> list[ChainLink]:
         return []
 
     async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[Run]:

@@ -7,7 +7,7 @@ from geminga.broker.dispatch.base import STEP_ENTRIES_MAX, Dispatcher
 from geminga.broker.dispatch.limits import DispatchLimits
 from geminga.broker.dispatch.slots import accepts
 from geminga.topic.compacted import CompactedView
-from geminga.topic.cursor import Cursor
+from geminga.topic.cursor import Cursor, span
 from geminga.topic.meter import Meter
 from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
@@ -69,23 +69,34 @@ class OrderedDispatcher(Dispatcher):
     def _step_in_view(self, consumer: Consumer, view: CompactedView) -> bool:
         cursor = self.cursor
         start = cursor.next_unacked(self.read_offset)
-        offset = max(start, min(view.next_kept(start), self.horizon))
-        if start < offset:
-            cursor.ack_range(start, offset)
-        self.read_offset = offset
-        if offset >= self.horizon or cursor.is_acked(offset):
-            return True
-        kept = view.kept_bits(offset)
-        if kept != -1 and cursor.ack_part(offset, kept):
-            return True
-        if not (piece := self.feed.compacted_piece(view, offset)):
-            return False
-        entry = piece.run.entry(view.entry_id_of(offset) - piece.first_offset)
-        self.facts.read(entry, 0, len(entry))
-        if accepts(consumer, slot_of(self.facts)):
-            self.frame_entry(consumer, entry, offset, view.position_at(offset), 0)
-        self.read_offset = offset + 1
+        end = max(start, min(view.next_kept(start), self.horizon))
+        kept: list[int] = []
+        if start == end < self.horizon:
+            if not (piece := self.feed.compacted_piece(view, start)):
+                return False
+            first = view.entry_id_of(start)
+            stop = min(piece.end, first + min(consumer.framer.permits, STEP_ENTRIES_MAX))
+            for at, (offset, position) in enumerate(zip(*view.places(first, stop), strict=True)):
+                if offset >= self.horizon or consumer.framer.permits <= 0:
+                    break
+                entry = piece.run.entry(first - piece.first_offset + at)
+                self._frame_kept(consumer, entry, offset, position, view.kept_bits(offset))
+                kept.append(offset)
+            end = kept[-1] + 1
+        cursor.ack(span(start, end) - BitMap64(kept))  # What compaction took, nobody can ack.
+        self.read_offset = end
         return True
+
+    def _frame_kept(
+        self, consumer: Consumer, entry: bytes, offset: int, position: int, bits: int
+    ) -> None:
+        if self.cursor.is_acked(offset) or (bits != -1 and self.cursor.ack_part(offset, bits)):
+            return
+        if consumer.key_routing.ranges:
+            self.facts.read(entry, 0, len(entry))
+            if not accepts(consumer, slot_of(self.facts)):
+                return
+        self.frame_entry(consumer, entry, offset, position, 0)
 
     def _rewind(self) -> None:
         self.read_offset = self.cursor.mark
