@@ -98,7 +98,10 @@ def test_listings_come_as_json(standalone, topic, capsys):
     assert "public" in listed("admin tenants list")
     assert topic in listed("admin topics list public/default")
     assert listed(f"admin topics subscriptions {topic}") == []
+    standalone.run(f"admin topics grant-permission {topic} --role r --actions consume")
+    assert listed(f"admin topics permissions {topic}") == {"r": ["consume"]}
     (bookie,) = listed("shell listbookies -rw")
+    assert bookie["id"] in str(listed("admin bookies list-bookies"))
     ledger = next(it for it in listed("shell listledgers") if it["topic"] == topic)
     assert ledger["fragments"] == [{"first_entry": 0, "bookies": [bookie["id"]]}]
     assert listed("shell listbookies -ro") == listed("shell listunderreplicated") == []

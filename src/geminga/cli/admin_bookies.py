@@ -1,6 +1,6 @@
 """`geminga admin bookies`."""
 
-from geminga.cli.admin_commands import ADMIN, Group, argument, print_json
+from geminga.cli.admin_commands import ADMIN, JSON, Group, argument, print_json
 from geminga.cli.http import AdminClient, segment
 from geminga.wire.names import check_free_name
 
@@ -13,8 +13,8 @@ BOOKIE = argument(
 )
 
 
-@group.command("list-bookies", "Show every bookie, running or not.")
-def list_all(client: AdminClient) -> None:
+@group.command("list-bookies", "Show every bookie, running or not, always as JSON.", JSON)
+def list_all(client: AdminClient, as_json: bool) -> None:
     print_json(client.get(f"{ADMIN}/bookies/all"))
 
 
