@@ -17,13 +17,18 @@ PROGRAMS = ("unshare", "nsenter", "ip", "nft", "etcd")
 ENCLOSE = "unshare --user --map-root-user --net --pid --fork --mount-proc --kill-child".split()  # noqa: SIM905
 
 
-def run_enclosed(module, *arguments, timeout_s):
-    """Runs a module that makes a `Network`."""
+def enclosure():
+    """What goes before a command to run it in those namespaces."""
     if missing := [program for program in PROGRAMS if not shutil.which(program)]:
         pytest.skip(f"not installed: {', '.join(missing)}")
     if refusal := subprocess.run([*ENCLOSE, "true"], capture_output=True, text=True).stderr:
         pytest.skip(f"this system does not let users make namespaces: {refusal.strip()}")
-    command = [*ENCLOSE, sys.executable, "-m", module, *map(str, arguments)]
+    return ENCLOSE
+
+
+def run_enclosed(module, *arguments, timeout_s):
+    """Runs a module that makes a `Network`."""
+    command = [*enclosure(), sys.executable, "-m", module, *map(str, arguments)]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True, timeout=timeout_s)
 
 
