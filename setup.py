@@ -6,7 +6,9 @@ import tempfile
 
 from setuptools import setup
 
-HOT_MODULES = "fields tags entry ids events decoder encoder outgoing routing digest run".split()  # noqa: SIM905
+HOT_MODULES = """
+buffers decoder digest encoder entry events fields ids outgoing routing run tags
+""".split()  # noqa: SIM905
 
 
 def compiled_extensions(build_directory):

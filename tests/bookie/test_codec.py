@@ -1,5 +1,7 @@
 from contextlib import suppress
+from random import Random
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from geminga.errors import ProtocolError
 from geminga.wire import bookie_messages as m
 from geminga.wire.bookie_codec import FRAME_BYTES_MAX, encode_frame, reply_decoder, request_decoder
+from geminga.wire.buffers import VIEW_BYTES_MIN, Outbox
 
 ids = st.integers(0, m.LAST_POSSIBLE_ENTRY)
 runs = st.lists(st.binary(max_size=300), max_size=3)
@@ -37,10 +40,10 @@ replies = st.one_of(
 
 
 def encoded(frames):
-    data = bytearray()
+    data = Outbox()
     for frame in frames:
         encode_frame(*frame, data)
-    return bytes(data)
+    return b"".join(data.take())
 
 
 def decoded(decoder, data, piece_bytes=1 << 30):
@@ -59,6 +62,34 @@ def test_requests_survive_any_split(frames, piece_bytes):
 @given(st.lists(st.tuples(ids, replies), max_size=4), st.integers(1, 200))
 def test_replies_survive_any_split(frames, piece_bytes):
     assert decoded(reply_decoder(), encoded(frames), piece_bytes) == frames
+
+
+@pytest.mark.parametrize("piece_bytes", [997, VIEW_BYTES_MIN + 1, 1 << 30])
+def test_large_runs_survive_any_split(piece_bytes):
+    random = Random(piece_bytes)
+    sizes = (0, 50, VIEW_BYTES_MIN - 1, VIEW_BYTES_MIN, 100_000)
+    lists = [[random.randbytes(size) for size in random.sample(sizes, 3)] for _ in range(10)]
+    frames = [(0, m.Status()), *enumerate(m.Found(m.Answer.FOUND, runs) for runs in lists)]
+    assert decoded(reply_decoder(), encoded(frames), piece_bytes) == frames
+
+
+def test_a_large_run_crosses_a_process_without_a_copy():
+    run, decoder = bytes(VIEW_BYTES_MIN), request_decoder()
+    encode_frame(1, m.Hello(1, 2, 3), out := Outbox())
+    encode_frame(2, m.Add([run], False), out)
+    for piece in out.take():
+        decoder.feed(piece)
+    assert list(decoder.frames())[1][1].runs[0] is run
+
+
+@pytest.mark.parametrize(
+    ("message", "sizes"),
+    [(m.Add([], False), [1 << 14]), (m.Add([], False), [-1]), (m.AskStatus(), [1])],
+)
+def test_runs_that_may_not_follow_are_refused_before_they_come(message, sizes):
+    body = msgspec.msgpack.encode([1, message, sizes])
+    with pytest.raises(ProtocolError):
+        decoded(request_decoder(), len(body).to_bytes(4, "big") + body)
 
 
 @given(requests, st.integers(0, 1000), st.integers(1, 255))

@@ -12,6 +12,7 @@ from geminga.errors import UnavailableError
 from geminga.security.internal import bookie_proof
 from geminga.wire import bookie_messages as messages
 from geminga.wire.bookie_codec import encode_frame, reply_decoder
+from geminga.wire.buffers import Outbox
 from tests.bookie.adding import add_outcomes
 from tests.bookie.rig import one_bookie, run_of, runs_of
 from tests.simulation.world import simulated
@@ -34,10 +35,10 @@ class Peer(asyncio.Protocol):
         self.closed = True
 
     def send(self, *requests):
-        data = bytearray()
+        data = Outbox()
         for call_id, request in enumerate(requests):
             encode_frame(call_id, request, data)
-        self.transport.write(data)
+        self.transport.writelines(data.take())
 
 
 async def peer_of(node):
@@ -60,10 +61,10 @@ async def test_a_caller_that_lacks_the_clusters_secret_is_served_nothing(world, 
         "another bookie": bookie_proof(cluster, node.id.incarnation + 1),
         "another secret": bookie_proof(cluster.public(), node.id.incarnation),
     }[proof_for]
-    peer, frames = await peer_of(node), bytearray()
+    peer, frames = await peer_of(node), Outbox()
     encode_frame(1, greeting, frames)
     encode_frame(2, messages.ListHoldings(-1), frames)
-    peer.transport.write(frames)
+    peer.transport.writelines(frames.take())
     await world.until(lambda: peer.closed)
     (refusal,) = peer.replies
     assert "secret" in refusal.reason

@@ -4,6 +4,7 @@ import asyncio
 import os
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from random import Random
 
 import pytest
 
@@ -13,6 +14,7 @@ from geminga.bookie.pool import BookiePool
 from geminga.bookie.server import Bookie, BookieConfig
 from geminga.errors import ConflictError, InvalidError
 from geminga.metadata.identity import ClusterIdentity
+from geminga.runtime.direct_io import DIRECT_BYTES_MIN, STAGE_BYTES
 from geminga.runtime.in_process import InProcessNetwork
 from geminga.runtime.network import Address
 from geminga.runtime.os_disk import OsDisk
@@ -81,7 +83,7 @@ async def test_few_files_are_open_however_many_segments_are_read(tmp_path):
         before = open_files()
         for run in runs:
             assert (await client.read(1, run.first_entry, run.last_entry, 1)).runs
-        assert open_files() - before < OPEN_FILES_MAX + 10
+        assert open_files() - before < 2 * OPEN_FILES_MAX + 10  # Each has two descriptors.
 
 
 async def test_a_folder_serves_one_bookie_at_a_time(tmp_path):
@@ -101,10 +103,26 @@ async def test_a_file_in_place_of_the_folder_is_named(tmp_path):
 async def test_a_write_takes_any_number_of_buffers_and_outlives_a_close(tmp_path):
     file = await OsDisk().open(tmp_path / "file", create=True)
     buffers = [bytes([place % 256]) * 3 for place in range(3000)]
-    writing = asyncio.ensure_future(file.write([(2, buffers), (0, [b"ab"])], sync=True))
+    writing = asyncio.ensure_future(file.write(0, [b"ab", *buffers]))
     await asyncio.sleep(0)
     file.close()
     await writing
     assert (tmp_path / "file").read_bytes() == b"ab" + b"".join(buffers)
     file = await OsDisk().open(tmp_path / "file")
     assert (await file.size(), await file.read(9000, 10)) == (9002, buffers[-1][1:])
+
+
+async def test_large_and_small_writes_and_reads_of_one_file_agree(tmp_path):
+    """They go around the page cache and through it, at once."""
+    random, expected = Random(1), bytearray()
+    file = await OsDisk().open(tmp_path / "file", create=True)
+    sizes = (4096, 5000, DIRECT_BYTES_MIN, DIRECT_BYTES_MIN + 1, 300 << 10)
+    for size_bytes in (*random.choices(sizes, k=30), STAGE_BYTES, STAGE_BYTES + 4096):
+        offset = random.randrange(len(expected) + 1) // 4096 * 4096
+        expected[offset : offset + size_bytes] = data = random.randbytes(size_bytes)
+        await file.write(offset, [data[:7], data[7:]])
+        for start in (offset, random.randrange(len(expected))):
+            wanted_bytes = random.choice([*sizes, size_bytes])
+            assert await file.read(start, wanted_bytes) == expected[start : start + wanted_bytes]
+    assert await file.read(1, 2 * len(expected)) == expected[1:]
+    assert await file.read(len(expected) + 1, DIRECT_BYTES_MIN) == b""

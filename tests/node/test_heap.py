@@ -14,7 +14,7 @@ def resident_mib():
 
 async def main():
     file = await OsDisk().open(pathlib.Path(sys.argv[1]))
-    await asyncio.gather(*(file.sync() for _ in range(200)))  # Starts the threads.
+    await asyncio.gather(*(file.write(0, []) for _ in range(200)))  # Starts the threads.
     before_mib = resident_mib()
     for _ in range(200):
         await file.read(0, 1 << 20)

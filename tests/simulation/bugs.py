@@ -43,8 +43,8 @@ BUGS = {
     "receipt_before_the_sync": Bug(
         SegmentLog,
         "commit",
-        right="sync=True",
-        wrong="sync=False",
+        right="write(start, buffers)",
+        wrong="write(start, buffers, sync=False)",
         complaint="confirmed while synced on 0",
         faults=("crash",),
     ),

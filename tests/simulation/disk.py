@@ -265,10 +265,9 @@ class _File:
         self._require_open()
         return await self._drive.begin(self._process, ACCESS_S, effect)
 
-    async def write(self, pieces, *, sync):
+    async def write(self, offset, buffers, *, sync=True):
         self._require_open()
-        for offset, buffers in pieces:
-            self._write(offset, b"".join(buffers))
+        self._write(offset, b"".join(buffers))
         await (self.sync() if sync else self._drive.begin(self._process, ACCESS_S, lambda: None))
 
     async def sync(self):

@@ -152,10 +152,10 @@ async def test_a_crash_resets_connections_and_refuses_new_ones(world):
 async def test_a_power_cut_keeps_only_what_was_synced(world):
     process = world.process("one")
     file = await durable_file(process)
-    await file.write([(0, [b"synced"])], sync=True)
-    await file.write([(6, [b" cached"])], sync=False)
+    await file.write(0, [b"synced"])
+    await file.write(6, [b" cached"], sync=False)
     unnamed = await process.runtime.disk.open(FILE.with_name("unnamed"), create=True)
-    await unnamed.write([(0, [b"synced"])], sync=True)
+    await unnamed.write(0, [b"synced"])
     process.kill()
     assert process.disk.content(FILE) == b"synced cached"
     world.process("one").crash()
@@ -165,7 +165,7 @@ async def test_a_power_cut_keeps_only_what_was_synced(world):
 @simulated
 async def test_a_torn_write_keeps_the_chosen_sectors(world):
     process = world.process("one")
-    await (await durable_file(process)).write([(0, [b"x" * 1024])], sync=False)
+    await (await durable_file(process)).write(0, [b"x" * 1024], sync=False)
     process.disk.survives = lambda path, offset: offset >= 512
     process.crash()
     assert process.disk.content(FILE) == bytes(512) + b"x" * 512
@@ -177,7 +177,7 @@ async def test_a_later_sync_does_not_save_what_a_failed_one_lost(world):
     file = await durable_file(process)
     process.disk.fail_syncs = True
     with pytest.raises(OSError, match="Input/output"):
-        await file.write([(0, [b"lost"])], sync=True)
+        await file.write(0, [b"lost"])
     process.disk.heal()
     await file.sync()
     process.crash()
@@ -190,7 +190,7 @@ async def test_a_full_disk_takes_what_fits(world):
     file = await durable_file(process)
     process.disk.fill(free_bytes=3)
     with pytest.raises(OSError, match="No space") as failure:
-        await file.write([(0, [b"toolong"])], sync=True)
+        await file.write(0, [b"toolong"])
     assert (failure.value.errno, process.disk.content(FILE)) == (errno.ENOSPC, b"too")
 
 

@@ -6,10 +6,10 @@ import pytest
 from crc32c import crc32c
 from hypothesis import given
 from hypothesis import strategies as st
-from librt.strings import BytesWriter
 
 from geminga.errors import ProtocolError
 from geminga.wire import client_protocol_pb2 as pb
+from geminga.wire.buffers import Outbox
 from geminga.wire.commands import ack_set_of, command_frame, parse_command, unacked_bits
 from geminga.wire.decoder import FRAME_PADDING_BYTES, FrameDecoder
 from geminga.wire.encoder import ack_frame, flow_frame, receipt_frames, write_message, write_send
@@ -77,8 +77,8 @@ def test_send_is_read_as_protobuf_wrote_it(producer_id, sequence_id, highest, en
 
 @given(numbers, numbers, st.integers(1, 5000), st.just(NO_POSITION) | naturals, entries)
 def test_send_is_written_as_protobuf_reads_it(producer_id, sequence_id, count, previous, entry):
-    write_send(out := BytesWriter(), producer_id, sequence_id, count, previous, entry)
-    [(send, payload)] = split_frames(out.getvalue())
+    write_send(out := Outbox(), producer_id, sequence_id, count, previous, entry)
+    [(send, payload)] = split_frames(b"".join(out.take()))
     found = (send.producer_id, send.sequence_id, send.num_messages, send.previous_position, payload)
     assert found == (producer_id, sequence_id, count, previous, entry)
 
@@ -113,9 +113,9 @@ def test_receipts_echo_their_sends(producer_id, pairs, first):
     entries,
 )
 def test_message_round_trip(consumer_id, id_, partition, epoch, redeliveries, ack_set, entry):
-    out, position = BytesWriter(), position_of(*id_)
+    out, position = Outbox(), position_of(*id_)
     write_message(out, consumer_id, 0, position, partition, epoch, redeliveries, ack_set, entry)
-    [(body, payload)] = split_frames(out.getvalue())
+    [(body, payload)] = split_frames(b"".join(out.take()))
     assert (body.message_id.ledger_id, body.message_id.entry_id) == id_
     assert (body.consumer_id, body.message_id.partition, body.consumer_epoch) == (
         consumer_id,

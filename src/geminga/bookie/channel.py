@@ -12,6 +12,7 @@ from geminga.runtime.network import Address, Network
 from geminga.runtime.tasks import Tasks
 from geminga.wire.bookie_codec import encode_frame, reply_decoder
 from geminga.wire.bookie_messages import Hello, Refusal, Reply, Request
+from geminga.wire.buffers import Outbox
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class Channel:
         self._connection: _Connection | None = None
         self._calls: dict[int, _Call] = {}
         self._last_call_id = 0
-        self._outgoing = bytearray()
+        self._outgoing = Outbox()
         self._watchdog: asyncio.TimerHandle | None = None
         self._heard_at_s = 0.0
         self._closed = False
@@ -66,14 +67,13 @@ class Channel:
             self._loop.call_soon(on_reply, self._unavailable("the client is closed"))
             return
         self.connect()
-        if not self._outgoing:
+        if not self._outgoing.size_bytes():
             self._loop.call_soon(self.flush)
         self._queue(request, on_reply, timeout_s)
 
     def flush(self) -> None:
-        if self._outgoing and self._connection and self._connection.transport:
-            outgoing, self._outgoing = self._outgoing, bytearray()
-            self._connection.transport.write(outgoing)
+        if self._outgoing.size_bytes() and self._connection and self._connection.transport:
+            self._connection.transport.writelines(self._outgoing.take())
 
     def connect(self) -> None:
         if self._connection is None and not self._closed:
@@ -143,7 +143,7 @@ class Channel:
             return
         error = error or self._unavailable("the connection was lost")
         calls, was_well = self._calls, self.trouble is None
-        self._connection, self._calls, self._outgoing = None, {}, bytearray()
+        self._connection, self._calls, self._outgoing = None, {}, Outbox()
         self.trouble = str(error)
         connection.abandon()
         if self._watchdog:

@@ -94,7 +94,7 @@ class Folder:
         """Makes the file afresh and syncs its bytes, but not its name."""
         await self.remove(name)
         async with self.opened(name, create=True) as file:
-            await file.write([(0, buffers)], sync=True)
+            await file.write(0, buffers)
 
     async def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):

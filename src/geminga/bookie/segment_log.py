@@ -55,7 +55,7 @@ class SegmentLog:
             file_end = max(end, min(end + ZEROS_BYTES, zeros_end_max))
             buffers.append(bytes(file_end - end))
         try:
-            await file.write([(start, buffers)], sync=True)
+            await file.write(start, buffers)
         except OSError:
             self.seal()  # A second sync of this file could succeed without writing anything.
             raise

@@ -13,6 +13,7 @@ from geminga.errors import GemingaError, ProtocolError, UnavailableError
 from geminga.runtime.tasks import Tasks
 from geminga.wire.bookie_codec import encode_frame, request_decoder
 from geminga.wire.bookie_messages import Add, Added, Hello, Read, Reply, Request
+from geminga.wire.buffers import Outbox
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class Session(asyncio.Protocol):
         self._open_sessions = open_sessions
         self._loop = asyncio.get_running_loop()
         self._decoder = request_decoder()
-        self._outgoing = bytearray()
+        self._outgoing = Outbox()
         self._greeted = False
         self._reading = True
         self._writable = asyncio.Event()
@@ -134,10 +135,10 @@ class Session(asyncio.Protocol):
         self._reply(call_id, reply)
 
     def _reply(self, call_id: int, reply: Reply) -> None:
-        if not self._outgoing:
+        if not self._outgoing.size_bytes():
             self._loop.call_soon(self._flush_and_resume)
         encode_frame(call_id, reply, self._outgoing)
-        if len(self._outgoing) >= FLUSH_BYTES:
+        if self._outgoing.size_bytes() >= FLUSH_BYTES:
             self._flush()
 
     def _flush_and_resume(self) -> None:
@@ -146,6 +147,5 @@ class Session(asyncio.Protocol):
             self._take_requests()
 
     def _flush(self) -> None:
-        outgoing, self._outgoing = self._outgoing, bytearray()
-        if outgoing and not self._transport.is_closing():
-            self._transport.write(outgoing)
+        if (outgoing := self._outgoing.take()) and not self._transport.is_closing():
+            self._transport.writelines(outgoing)

@@ -148,7 +148,7 @@ async def _scan_segment(
         )
     if record.end is None:
         # It may be only in the cache, where a sync that once failed will not look at it again.
-        await file.write([(start, [await file.read(start, end - start)])], sync=True)
+        await file.write(start, [await file.read(start, end - start)])
     return loss
 
 

@@ -69,11 +69,11 @@ class Consumer:
 
     def flush(self) -> tuple[int, int]:
         """Sends what has been framed. Returns how many messages and bytes that was."""
-        frames = self.framer.take()
+        size_bytes = self.framer.out.size_bytes()
         messages = self.framer.messages_framed - self.sent.messages
-        self.sent.add(messages, len(frames))
-        self.connection.write(frames)
-        return messages, len(frames)
+        self.sent.add(messages, size_bytes)
+        self.connection.write(*self.framer.out.take())
+        return messages, size_bytes
 
     def on_flow(self, permits: int) -> None:
         self.framer.permits = min(self.framer.permits + permits, PERMITS_MAX)

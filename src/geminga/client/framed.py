@@ -9,6 +9,7 @@ from google.protobuf.message import Message as Body
 
 from geminga.errors import ProtocolError
 from geminga.wire import client_protocol_pb2 as pb
+from geminga.wire.buffers import Piece
 from geminga.wire.commands import command_frame, parse_command
 from geminga.wire.decoder import FrameDecoder
 from geminga.wire.events import Event, RawCommand
@@ -55,9 +56,9 @@ class FramedConnection(asyncio.Protocol, ABC):
     def is_greeted(self) -> bool:
         return True
 
-    def write(self, frames: bytes) -> None:
-        if self.close_reason is None and not self.transport.is_closing():
-            self.transport.write(frames)
+    def write(self, *frames: Piece) -> None:
+        if frames and self.close_reason is None and not self.transport.is_closing():
+            self.transport.writelines(frames)
 
     def send(self, body: Body) -> None:
         self.write(command_frame(body))

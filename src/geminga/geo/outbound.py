@@ -216,8 +216,8 @@ class OutboundLink(Session):
             stop = bisect_left(indexes, begin + allowed_bytes, start - first + 1, key=run.start_of)
             self._read_offset = first + stop
             frames = framer.frames(run, start - first, stop)
-            connection.write(frames)
-            size = len(frames)
+            connection.write(*frames)
+            size = sum(map(len, frames))
             self._in_flight.append(
                 _Sent(framer.entries_framed, self._read_offset, framer.last_position, size, now)
             )

@@ -92,7 +92,7 @@ class PulsarTarget:
                     self._versions[name] = refusal
         self._schemas_revision = revision
 
-    def frames(self, run: Run, start: int, stop: int) -> bytes:
+    def frames(self, run: Run, start: int, stop: int) -> list[bytes]:
         """Leaves out the entries that are not for this link's target."""
         frames, positions, target = [], [], self._target.encode()
         for index in range(start, stop):
@@ -103,7 +103,7 @@ class PulsarTarget:
         self._unanswered += positions
         self.entries_framed += len(positions)
         self.last_position = positions[-1] if positions else self.last_position
-        return b"".join(frames)
+        return frames
 
     def _frame(self, replica: Replica, position: int) -> bytes:
         metadata = replica.metadata

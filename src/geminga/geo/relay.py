@@ -4,8 +4,6 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from librt.strings import BytesWriter
-
 from geminga.client.connection import BrokerConnection
 from geminga.client.session import Session
 from geminga.errors import GemingaError, UnavailableError
@@ -13,6 +11,7 @@ from geminga.geo.lane import Lane, Lanes
 from geminga.geo.peers import Peers
 from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
+from geminga.wire.buffers import Outbox
 from geminga.wire.digest import Stretch
 from geminga.wire.encoder import write_send
 from geminga.wire.entry import NO_POSITION
@@ -70,15 +69,16 @@ class Relay(Session):
         while index < stop:
             allowed_bytes = await self._pacer.turn()
             allowed_bytes = min(allowed_bytes, await self._lane.turn(self._in_flight_bytes))
-            connection, out = self._attached(), BytesWriter()
-            while index < stop and len(out) < allowed_bytes:
+            connection, out = self._attached(), Outbox()
+            while index < stop and out.size_bytes() < allowed_bytes:
                 write_send(out, self.handle, self._sent, 1, self._mark, run.entry(index))
                 self._mark, self._sent, index = index + shift, self._sent + 1, index + 1
-            connection.write(out.getvalue())
-            self._in_flight.append((self._sent, len(out), asyncio.get_running_loop().time()))
-            self._in_flight_bytes += len(out)
-            self._lane.sent(len(out))
-            self._pacer.spend(len(out))
+            size_bytes = out.size_bytes()
+            connection.write(*out.take())
+            self._in_flight.append((self._sent, size_bytes, asyncio.get_running_loop().time()))
+            self._in_flight_bytes += size_bytes
+            self._lane.sent(size_bytes)
+            self._pacer.spend(size_bytes)
 
     async def stored(self) -> None:
         while self._receipts < self._sent:

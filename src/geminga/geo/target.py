@@ -1,5 +1,6 @@
 """What a link says to its target. It depends on the kind of broker that answers there."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from geminga.catalog.catalog import Catalog
@@ -8,6 +9,7 @@ from geminga.errors import GemingaError
 from geminga.geo.config_sync import ConfigSync
 from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
+from geminga.wire.buffers import Piece
 from geminga.wire.entry import NO_POSITION
 from geminga.wire.events import Receipts
 from geminga.wire.outgoing import LinkFramer
@@ -20,7 +22,7 @@ class Framer(Protocol):
     entries_framed: int  # Since the link last attached.
     last_position: int
 
-    def frames(self, run: Run, start: int, stop: int) -> bytes: ...
+    def frames(self, run: Run, start: int, stop: int) -> Sequence[Piece]: ...
 
 
 class Target(Protocol):

@@ -1,6 +1,6 @@
 """What Geminga needs from a disk. Failures are `OSError`s.
 
-Nothing survives a power cut until it is synced: a file's bytes by `File.sync`, and its name (or
+Nothing survives a power cut until it is synced: a file's bytes by `File.write`, and its name (or
 the removal of its name) by `Disk.sync_directory`.
 """
 
@@ -18,10 +18,8 @@ class File(Protocol):
     async def read(self, offset: int, size_bytes: int) -> bytes:
         """Returns fewer bytes only at the end of the file."""
 
-    async def write(self, pieces: Sequence[tuple[int, Sequence[bytes]]], *, sync: bool) -> None:
-        """Writes each piece's buffers end to end from its offset, then syncs if asked."""
-
-    async def sync(self) -> None: ...
+    async def write(self, offset: int, buffers: Sequence[bytes]) -> None:
+        """Writes the buffers end to end, then syncs."""
 
     async def size(self) -> int: ...
 

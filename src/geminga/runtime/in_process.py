@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from geminga.errors import ConflictError, UnavailableError
@@ -71,6 +71,10 @@ class _PipeEnd(asyncio.Transport):
         if self._outgoing_bytes > WRITE_BUFFER_HIGH_BYTES and not self._writing_paused:
             self._writing_paused = True
             self._protocol.pause_writing()
+
+    def writelines(self, pieces: "Iterable[bytes | bytearray | memoryview[Any]]") -> None:
+        for piece in pieces:  # Unjoined, so that the other end gets the very same bytes.
+            self.write(piece)
 
     def _deliver(self) -> None:
         while self._outgoing and self.peer._reading:

@@ -1,6 +1,7 @@
 """The operating system's files. Whatever may wait for a device runs off the event loop."""
 
 import asyncio
+import errno
 import fcntl
 import os
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from geminga.errors import ConflictError
+from geminga.runtime.direct_io import DIRECT_BYTES_MIN, open_direct, read_direct, write_direct
 from geminga.runtime.disk import File, Lock, Space
 
 T = TypeVar("T")
@@ -33,8 +35,7 @@ class OsDisk:
         self._threads = ThreadPoolExecutor(THREADS_MAX, thread_name_prefix="disk")
 
     async def open(self, path: Path, *, create: bool = False) -> File:
-        flags = os.O_RDWR | (os.O_CREAT if create else 0)
-        return await self._run(lambda: _OsFile(os.open(path, flags, 0o640), self._threads))
+        return _OsFile(await self._run(partial(_Opened, path, create)), self._threads)
 
     async def make_directory(self, path: Path) -> None:
         await self._run(partial(_make_directory, path))
@@ -84,54 +85,59 @@ class _Descriptor:
     __del__ = release
 
 
+class _Opened:
+    """A file's descriptors. Its methods block."""
+
+    def __init__(self, path: Path, create: bool) -> None:
+        self._cached = _Descriptor(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o640))
+        self._direct = None if (direct := open_direct(path)) is None else _Descriptor(direct)
+
+    def read(self, offset: int, size_bytes: int) -> bytes:
+        data = b""
+        if self._direct and size_bytes >= DIRECT_BYTES_MIN:
+            data = read_direct(self._direct.number, offset, size_bytes)
+        while len(data) < size_bytes and (
+            more := os.pread(self._cached.number, size_bytes - len(data), offset + len(data))
+        ):
+            data += more
+        return data
+
+    def write(self, offset: int, buffers: Sequence[bytes]) -> None:
+        size_bytes, written = sum(map(len, buffers)), 0
+        if self._direct and size_bytes >= DIRECT_BYTES_MIN:
+            written = write_direct(self._direct.number, offset, buffers)
+        # One call where possible: after each, this thread must win the interpreter lock back.
+        while written < size_bytes:
+            as_they_are = not written and len(buffers) <= BUFFERS_PER_WRITE_MAX
+            rest = buffers if as_they_are else [b"".join(buffers)[written:]]
+            written += os.pwritev(self._cached.number, rest, offset + written)
+        _sync(self._cached.number)
+
+    def size(self) -> int:
+        return os.fstat(self._cached.number).st_size
+
+
 class _OsFile:
-    def __init__(self, number: int, threads: ThreadPoolExecutor) -> None:
-        self._descriptor = _Descriptor(number)
+    def __init__(self, opened: _Opened, threads: ThreadPoolExecutor) -> None:
+        self._opened: _Opened | None = opened
         self._threads = threads
 
     async def read(self, offset: int, size_bytes: int) -> bytes:
-        return await self._run(lambda number: _read(number, offset, size_bytes))
+        return await self._run(lambda opened: opened.read(offset, size_bytes))
 
-    async def write(self, pieces: Sequence[tuple[int, Sequence[bytes]]], *, sync: bool) -> None:
-        def write(number: int) -> None:
-            for offset, buffers in pieces:
-                _write(number, offset, buffers)
-            if sync:
-                _sync(number)
-
-        await self._run(write)
-
-    async def sync(self) -> None:
-        await self._run(_sync)
+    async def write(self, offset: int, buffers: Sequence[bytes]) -> None:
+        await self._run(lambda opened: opened.write(offset, buffers))
 
     async def size(self) -> int:
-        return await self._run(lambda number: os.fstat(number).st_size)
+        return await self._run(_Opened.size)
 
     def close(self) -> None:
-        self._descriptor = _Descriptor(-1)
+        self._opened = None
 
-    async def _run(self, work: Callable[[int], T]) -> T:
-        held = self._descriptor
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, lambda: work(held.number))
-
-
-def _read(descriptor: int, offset: int, size_bytes: int) -> bytes:
-    data = os.pread(descriptor, size_bytes, offset)
-    while len(data) < size_bytes and (
-        more := os.pread(descriptor, size_bytes - len(data), offset + len(data))
-    ):
-        data += more
-    return data
-
-
-def _write(descriptor: int, offset: int, buffers: Sequence[bytes]) -> None:
-    # One call where possible: after each, this thread must win the interpreter lock back.
-    if len(buffers) > BUFFERS_PER_WRITE_MAX:
-        buffers = [b"".join(buffers)]
-    written = os.pwritev(descriptor, buffers, offset)
-    if written < sum(map(len, buffers)):
-        _write(descriptor, offset + written, [b"".join(buffers)[written:]])
+    async def _run(self, work: Callable[[_Opened], T]) -> T:
+        if self._opened is None:
+            raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, self._opened)
 
 
 def _make_directory(path: Path) -> None:

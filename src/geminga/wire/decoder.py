@@ -10,6 +10,7 @@ from mypy_extensions import i64
 
 from geminga.errors import ProtocolError
 from geminga.wire import tags
+from geminga.wire.buffers import Piece, part_of
 from geminga.wire.entry import (
     CHECKED_START,
     NO_POSITION,
@@ -42,7 +43,7 @@ class FrameDecoder:
         self.message_bytes_max = message_bytes_max
         self._reader = FieldReader()
         self._facts = EntryFacts(arriving=True)
-        self._pieces: list[bytes] = []
+        self._pieces: list[Piece] = []  # Of a frame that is not whole yet.
         self._missing_bytes: i64 = 0
         self._events: list[Event] = []
         self._ack_set: list[int] = []
@@ -50,27 +51,32 @@ class FrameDecoder:
 
     def feed(self, data: bytes) -> list[Event]:
         """After a `ProtocolError` the stream cannot be resumed."""
-        if self._pieces:
-            self._pieces.append(data)
-            self._missing_bytes -= len(data)
-            if self._missing_bytes > 0:
-                return []
-            data = b"".join(self._pieces)
-            self._pieces = []
         available: i64 = len(data)
         start: i64 = 0
+        while self._pieces and start < available:
+            end = min(start + self._missing_bytes, available)
+            self._pieces.append(part_of(data, start, end))
+            self._missing_bytes -= end - start
+            start = end
+            if self._missing_bytes == 0:
+                pieces, self._pieces = self._pieces, []
+                self._frames(b"".join(pieces), 0)
+        self._frames(data, start)
+        events, self._events = self._events, []
+        return events
+
+    def _frames(self, data: bytes, start: i64) -> None:
+        available: i64 = len(data)
         while start < available:
             end = start + 4
             if end <= available:
                 end += self._frame_size(data, start)
             if end > available:
-                self._pieces.append(data[start:])
+                self._pieces.append(part_of(data, start, available))
                 self._missing_bytes = end - available
                 break
             self._frame(data, start + 4, end)
             start = end
-        events, self._events = self._events, []
-        return events
 
     def _frame_size(self, data: bytes, start: i64) -> i64:
         size = read_size(data, start)

@@ -6,6 +6,7 @@ from librt.strings import BytesWriter, write_u32_be
 from mypy_extensions import i64, u32
 
 from geminga.wire import tags
+from geminga.wire.buffers import Outbox, Piece
 from geminga.wire.entry import ENTRY_ID_BITS, ENTRY_ID_MASK, NO_POSITION
 from geminga.wire.events import NO_REQUEST, Sends
 from geminga.wire.fields import SIZED, varint_bytes, write_field
@@ -72,40 +73,43 @@ def receipt_frames(sends: Sends, start: i64, stop: i64, label: i64, first_positi
 
 
 def write_send(
-    out: BytesWriter,
+    outbox: Outbox,
     producer_id: i64,
     sequence_id: i64,
     message_count: i64,
     previous_position: i64,
     entry: bytes,
+    entry_rest: Piece = b"",
 ) -> None:
+    out = outbox.writer
     body_bytes = 2 + varint_bytes(producer_id) + varint_bytes(sequence_id)
     if message_count != 1:
         body_bytes += 1 + varint_bytes(message_count)
     if previous_position != NO_POSITION:
         body_bytes += 2 + varint_bytes(previous_position)
-    _open_frame(out, tags.SEND, body_bytes, len(entry))
+    _open_frame(out, tags.SEND, body_bytes, len(entry) + len(entry_rest))
     write_field(out, tags.HANDLE, producer_id)
     write_field(out, tags.SEQUENCE_ID, sequence_id)
     if message_count != 1:
         write_field(out, tags.SEND_MESSAGE_COUNT, message_count)
     if previous_position != NO_POSITION:
         write_field(out, tags.SEND_PREVIOUS_POSITION, previous_position)
-    out.write(entry)
+    outbox.add(entry)
+    outbox.add(entry_rest)
 
 
 def send_frames(producer_id: i64, first_sequence_id: i64, entries: list[bytes]) -> bytes:
     """For unbatched entries with consecutive sequence ids."""
-    out = BytesWriter()
+    out = Outbox()
     sequence_id = first_sequence_id
     for entry in entries:
         write_send(out, producer_id, sequence_id, 1, NO_POSITION, entry)
         sequence_id += 1
-    return out.getvalue()
+    return b"".join(out.take())
 
 
 def write_message(
-    out: BytesWriter,
+    outbox: Outbox,
     consumer_id: i64,
     label: i64,
     position: i64,
@@ -113,8 +117,9 @@ def write_message(
     epoch: i64,
     redeliveries: i64,
     ack_set: list[int] | None,
-    entry: bytes,
+    entry: Piece,
 ) -> None:
+    out = outbox.writer
     body_bytes = 3 + varint_bytes(consumer_id) + _id_bytes(label, position, partition)
     if redeliveries != 0:
         body_bytes += 1 + varint_bytes(redeliveries)
@@ -133,7 +138,7 @@ def write_message(
             write_field(out, tags.MESSAGE_ACK_SET, word)
     if epoch != NO_EPOCH:
         write_field(out, tags.MESSAGE_EPOCH, epoch)
-    out.write(entry)
+    outbox.add(entry)
 
 
 def ack_frame(consumer_id: i64, message_ids: list[int], cumulative: bool, request_id: i64) -> bytes:

@@ -15,6 +15,7 @@ from librt.strings import BytesWriter, write_u32_be
 from mypy_extensions import i64, u32
 
 from geminga.errors import ProtocolError
+from geminga.wire.buffers import Piece
 from geminga.wire.fields import SIZED, VARINT, FieldReader, read_size
 from geminga.wire.run import Run
 
@@ -73,12 +74,17 @@ def _opening(checksum: int) -> bytes:
     return head.getvalue()
 
 
-def build_entry(metadata: bytes, payload: bytes) -> bytes:
+def entry_head(metadata: bytes, payload: Piece) -> bytes:
+    """All of an entry that comes before its payload."""
     sized = BytesWriter()
     write_u32_be(sized, u32(len(metadata)))
     sized.write(metadata)
-    head = sized.getvalue()
-    return b"".join([_opening(crc32c(payload, crc32c(head))), head, payload])
+    checked = sized.getvalue()
+    return _opening(crc32c(payload, crc32c(checked))) + checked
+
+
+def build_entry(metadata: bytes, payload: bytes) -> bytes:
+    return entry_head(metadata, payload) + payload
 
 
 class EntryFacts:

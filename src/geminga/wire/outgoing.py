@@ -6,6 +6,7 @@ from typing import Final
 from librt.strings import BytesWriter
 from mypy_extensions import i64
 
+from geminga.wire.buffers import Outbox, Piece, part_of
 from geminga.wire.encoder import write_message, write_send
 from geminga.wire.entry import (
     METADATA_START,
@@ -14,7 +15,7 @@ from geminga.wire.entry import (
     ORIGIN_POSITION_TAG,
     REPLICATED_FROM_TAG,
     EntryFacts,
-    build_entry,
+    entry_head,
     position_of,
 )
 from geminga.wire.fields import write_field
@@ -31,7 +32,7 @@ class MessageFramer:
         self._consumer_id = consumer_id
         self._partition = partition
         self._facts = EntryFacts()
-        self._out = BytesWriter()
+        self.out = Outbox()
         self.epoch = epoch
         self.label: i64 = PLAIN
         # A client knows the entry that it asked to start at only by the id that it gave.
@@ -57,13 +58,14 @@ class MessageFramer:
             ):
                 break
             position = position_of(run.ledger_id, run.first_entry + index)
-            self.add_entry(run.entry(index), position, facts.message_count, 0, None)
+            entry = part_of(run.data, run.start_of(index), run.start_of(index + 1))
+            self.add_entry(entry, position, facts.message_count, 0, None)
             framed += 1
         return framed
 
     def add_entry(
         self,
-        entry: bytes,
+        entry: Piece,
         position: i64,
         messages: i64,
         redeliveries: i64,
@@ -73,7 +75,7 @@ class MessageFramer:
         if position == self.start_position:
             label, position = self.start_shown
         write_message(
-            self._out,
+            self.out,
             self._consumer_id,
             label,
             position,
@@ -85,14 +87,6 @@ class MessageFramer:
         )
         self.permits -= messages
         self.messages_framed += messages
-
-    def size_bytes(self) -> i64:
-        return len(self._out)
-
-    def take(self) -> bytes:
-        frames = self._out.getvalue()
-        self._out = BytesWriter()
-        return frames
 
 
 class LinkFramer:
@@ -112,10 +106,10 @@ class LinkFramer:
         self.last_position = mark
         self.entries_framed: i64 = 0
 
-    def frames(self, run: Run, start: i64, stop: i64) -> bytes:
+    def frames(self, run: Run, start: i64, stop: i64) -> list[Piece]:
         """Leaves out the entries that are not for this link's target."""
         facts = self._facts
-        out = BytesWriter()
+        out = Outbox()
         for index in range(start, stop):
             facts.read_stored(run, index)
             if not facts.travels_to(self._target):
@@ -126,16 +120,16 @@ class LinkFramer:
             metadata.write(run.data[run.start_of(index) + METADATA_START : facts.metadata_end])
             metadata.write(self._stamp)
             write_field(metadata, ORIGIN_POSITION_TAG, position)
-            payload = run.data[facts.metadata_end : run.start_of(index + 1)]
-            entry = build_entry(metadata.getvalue(), payload)
+            payload = part_of(run.data, facts.metadata_end, run.start_of(index + 1))
             write_send(
                 out,
                 self._producer_id,
                 facts.sequence_id,
                 facts.message_count,
                 self.last_position,
-                entry,
+                entry_head(metadata.getvalue(), payload),
+                payload,
             )
             self.last_position = position
             self.entries_framed += 1
-        return out.getvalue()
+        return out.take()

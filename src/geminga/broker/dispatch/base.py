@@ -120,9 +120,9 @@ class Dispatcher(ABC):
         self, consumer: Consumer, piece: Piece, offsets: Sequence[int], now_ms: int = NO_ROUTING
     ) -> int:
         """For entries with no part acked and no redelivery. Returns how many it framed."""
-        before = consumer.framer.size_bytes()
+        before = consumer.framer.out.size_bytes()
         framed = consumer.framer.add_entries(piece.run, piece.first_offset, offsets, now_ms)
-        self._count(consumer, consumer.framer.size_bytes() - before)
+        self._count(consumer, consumer.framer.out.size_bytes() - before)
         return framed
 
     def frame_one(self, consumer: Consumer, piece: Piece, offset: int, redeliveries: int) -> None:

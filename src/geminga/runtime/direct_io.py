@@ -1,0 +1,71 @@
+"""Large reads and writes that go around the page cache, where the system allows it.
+
+Filling the cache costs more CPU than all else that a bookie does with the bytes. And a scrub that
+reads the cache learns nothing about the disk.
+"""
+
+import errno
+import mmap
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+# One size for both ways, so that what was written to the cache is read back from it.
+DIRECT_BYTES_MIN = 64 << 10
+ALIGNMENT_BYTES = 4096
+HUGE_PAGE_BYTES = 2 << 20
+STAGE_BYTES = 4 * HUGE_PAGE_BYTES  # Only what has been used takes memory.
+
+_idle_stages: list[mmap.mmap] = []  # As many as were ever in use at once.
+
+
+def open_direct(path: Path) -> int | None:
+    """None if this file cannot be used so."""
+    if sys.platform != "linux" or os.statvfs(path).f_bsize > ALIGNMENT_BYTES:
+        return None
+    try:
+        return os.open(path, os.O_RDWR | os.O_DIRECT)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return None
+
+
+def read_direct(descriptor: int, offset: int, size_bytes: int) -> bytes:
+    """May return fewer bytes."""
+    lead = offset % ALIGNMENT_BYTES
+    end = min(lead + size_bytes, STAGE_BYTES)
+    with _stage() as stage:
+        count = os.preadv(descriptor, [stage[: end + -end % ALIGNMENT_BYTES]], offset - lead)
+        return bytes(stage[lead : min(end, count)])
+
+
+def write_direct(descriptor: int, offset: int, buffers: Sequence[bytes]) -> int:
+    """Returns how many bytes it wrote: none, unless they are whole blocks and fit a stage."""
+    size_bytes = sum(map(len, buffers))
+    if offset % ALIGNMENT_BYTES or size_bytes % ALIGNMENT_BYTES or size_bytes > STAGE_BYTES:
+        return 0
+    with _stage() as stage:
+        at = 0
+        for buffer in buffers:
+            stage[at : at + len(buffer)] = buffer
+            at += len(buffer)
+        return os.pwrite(descriptor, stage[:size_bytes], offset)
+
+
+@contextmanager
+def _stage() -> Iterator[memoryview]:
+    """Aligned memory, for one thread at a time."""
+    try:
+        stage = _idle_stages.pop()
+    except IndexError:
+        stage = mmap.mmap(-1, STAGE_BYTES, mmap.MAP_PRIVATE)
+        if sys.platform == "linux":
+            with suppress(OSError):  # The drive takes a few large pieces faster than many pages.
+                stage.madvise(mmap.MADV_HUGEPAGE)
+    try:
+        yield memoryview(stage)
+    finally:
+        _idle_stages.append(stage)
