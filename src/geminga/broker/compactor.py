@@ -87,10 +87,10 @@ class Compactor:
             self.status = "SUCCESS"
 
     async def _sift(self, horizon: int) -> Sieve:
-        sieve, view, unyielded = Sieve(), self._topic.compacted, 0
+        sieve, unyielded = Sieve(self._topic.compacted), 0
         async for run, start, offsets, _ in self._stretches(horizon):
             for at, offset in enumerate(offsets, start):
-                unyielded += sieve.add(offset, run.entry(at), view)
+                unyielded += sieve.add(offset, run, at)
                 if unyielded > TURN_MESSAGES:
                     unyielded = 0
                     await asyncio.sleep(0)

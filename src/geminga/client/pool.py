@@ -1,7 +1,8 @@
 """One connection to each broker, and the way from a service URL to a topic's owner."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from geminga.client.connection import BrokerConnection
@@ -18,7 +19,8 @@ REDIRECTS_MAX = 20
 NEXT_HOST_DELAY_S = 0.25
 
 
-def addresses_of(url: str) -> list[Address]:
+@lru_cache  # Every lookup asks twice.
+def addresses_of(url: str) -> Sequence[Address]:
     url, scheme = url.strip(), BROKER_TLS_SCHEME if is_tls(url) else BROKER_SCHEME
     if not url.lower().startswith(scheme):
         raise InvalidError(f"{url[:200]!r} is not a broker URL: write it as {scheme}HOST:PORT")

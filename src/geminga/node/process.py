@@ -18,6 +18,9 @@ from geminga.node.signals import STOP_SIGNALS
 
 log = logging.getLogger(__name__)
 
+# With Python's own, a fifth of the time spent opening many topics goes to looking for cycles.
+GC_THRESHOLDS = (10_000, 5, 5)
+
 STOP_TIMEOUT_S = 30.0
 HAND_OVER_TIMEOUT_S = 25.0  # The rest is for closing.
 MACOS_FILES_MAX = 10_240  # It reports no hard limit, but may refuse more than its OPEN_MAX.
@@ -89,6 +92,7 @@ class _Life:
                 return
             self._announce(self._starting.result(), notes)
             gc.freeze()  # Spares every later collection the modules and parts, which stay.
+            gc.set_threshold(*GC_THRESHOLDS)
             await self._stop.wait()
             log.info("stopping")
             await parts.hand_over()

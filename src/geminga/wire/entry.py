@@ -37,12 +37,14 @@ _PUBLISH_TIME_TAG: Final = 3 << 3 | VARINT
 _PROPERTY_TAG: Final = 4 << 3 | SIZED
 _PARTITION_KEY_TAG: Final = 6 << 3 | SIZED
 _REPLICATE_TO_TAG: Final = 7 << 3 | SIZED
+_UNCOMPRESSED_SIZE_TAG: Final = 9 << 3 | VARINT
 _BATCH_SIZE_TAG: Final = 11 << 3 | VARINT
 _ENCRYPTION_KEY_TAG: Final = 13 << 3 | SIZED
 _KEY_IS_BASE64_TAG: Final = 17 << 3 | VARINT
 _ORDERING_KEY_TAG: Final = 18 << 3 | SIZED
 _DELIVER_AT_TAG: Final = 19 << 3 | VARINT
 _HIGHEST_SEQUENCE_ID_TAG: Final = 24 << 3 | VARINT
+_NULL_VALUE_TAG: Final = 25 << 3 | VARINT
 _CHUNKED_UUID_TAG: Final = 26 << 3 | SIZED
 _CHUNK_COUNT_TAG: Final = 27 << 3 | VARINT
 _CHUNK_ID_TAG: Final = 29 << 3 | VARINT
@@ -109,6 +111,8 @@ class EntryFacts:
         self.origin_position: i64 = NO_POSITION
         self.metadata_end: i64 = 0
         self.key_is_base64 = False
+        self.value_bytes: i64 = 0  # Before compression.
+        self.value_is_null = False
         # Where each key's size stands, or zero. Few readers want them, so they are not copied.
         self._partition_key_at: i64 = 0
         self._ordering_key_at: i64 = 0
@@ -126,6 +130,7 @@ class EntryFacts:
         reader = self._reader
         reader.open(data, start + METADATA_START, self.metadata_end)
         self._clear()
+        self.value_bytes = end - self.metadata_end
         required_seen: i64 = 0
         chunk_count: i64 = 1
         chunk_id: i64 = 0
@@ -166,6 +171,7 @@ class EntryFacts:
         self.origin_instance = 0
         self.origin_position = NO_POSITION
         self.key_is_base64 = False
+        self.value_is_null = False
         self._partition_key_at = 0
         self._ordering_key_at = 0
         self._origin_cluster_at = 0
@@ -175,6 +181,8 @@ class EntryFacts:
         if tag == _BATCH_SIZE_TAG:
             self.is_batch = True
             self.message_count = reader.varint()
+        elif tag == _UNCOMPRESSED_SIZE_TAG:
+            self.value_bytes = reader.varint()
         elif tag == _HIGHEST_SEQUENCE_ID_TAG:
             self.highest_sequence_id = reader.varint()
         elif tag == REPLICATED_FROM_TAG:
@@ -195,6 +203,8 @@ class EntryFacts:
             self.chunked_uuid = reader.sized()
         elif tag == _KEY_IS_BASE64_TAG:
             self.key_is_base64 = reader.varint() != 0
+        elif tag == _NULL_VALUE_TAG:
+            self.value_is_null = reader.varint() != 0
         elif self._arriving and tag in (_PROPERTY_TAG, _ENCRYPTION_KEY_TAG):
             self._check_pair(tag == _ENCRYPTION_KEY_TAG)
         else:
