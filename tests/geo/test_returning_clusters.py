@@ -5,10 +5,11 @@ import asyncio
 import pytest
 
 from geminga.catalog.clusters import control_links
+from geminga.runtime.tasks import until_available
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.commands import RefusalError
 from tests.broker.cluster import TOPIC, numbered, start_mesh, start_pair
-from tests.geo.copies import rebuild
+from tests.geo.copies import rebuild, until_sent
 from tests.geo.test_shared_acks import cut
 from tests.geo.test_standby import follow
 from tests.simulation.world import simulated
@@ -89,3 +90,26 @@ async def test_a_cluster_rebuilt_under_its_name_is_not_taken_for_duplicates(worl
     a = await rebuild(a, b)
     await a.publish(numbered(3, prefix="new"))
     assert await b.read_all() == numbered(10) + numbered(3, prefix="new")
+
+
+@pytest.mark.parametrize("relay", [False, True])
+@simulated
+async def test_a_cluster_cannot_send_in_the_name_of_another_ones_topic(world, relay):
+    a, _, c = await start_mesh(world, "abc")
+    await a.publish([b"m0"])
+    await until_sent(a)
+    await c.restart(c.first)
+    source = pb.LinkSource(
+        cluster="b",
+        target_cluster="c",
+        instance=a.served().topic.instance,
+        owner_epoch=1,
+        relay=relay,
+    )
+    app = c.application()
+    connection = await app.process.run(until_available(lambda: app.pool.owner(app.url, TOPIC)))
+    request = pb.Producer(topic=str(TOPIC), producer_id=1, link=source)
+    with pytest.raises(RefusalError, match="that origin is a's"):
+        await app.process.run(connection.request(request, pb.ProducerSuccess))
+    await a.publish([b"m1"])
+    assert await c.read_all() == numbered(2)

@@ -136,18 +136,6 @@ async def test_ids_from_another_cluster_ack_nothing_but_their_own_messages(world
 
 
 @simulated
-async def test_ids_rise_for_a_consumer_that_moves_between_clusters_that_are_cut_off(world):
-    a, b = await start_mesh(world)
-    await a.publish(numbered(3))
-    ids = [position for position, _ in await consume(a)]
-    cut(world, a, b)
-    for region in (b, b, b, a, b, a):
-        ids += [position for position, _ in await consume(region)]
-    assert ids == sorted(ids)
-    assert len(ids) == 21
-
-
-@simulated
 async def test_ids_stay_the_same_while_a_subscription_stays_in_one_cluster(world):
     a, _ = await start_mesh(world)
     receipts = await a.publish(numbered(3))

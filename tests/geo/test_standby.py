@@ -18,15 +18,14 @@ def active_in(region):
     return region.first.catalog.policies(TOPIC.namespace).active
 
 
-async def follow(consumer, seen):
+async def follow(consumer, seen, mark=NO_POSITION):
     """As the official clients do: it drops what is at or below its last cumulative ack."""
-    mark = NO_POSITION
     while True:
         for message in await consumer.receive():
             if message.position > mark:
                 mark = message.position
                 seen.append(message.entry[message.entry.rindex(b"m") :])
-        consumer.ack([mark], cumulative=True)
+                consumer.ack([mark], cumulative=True)
 
 
 @simulated

@@ -119,7 +119,7 @@ BUGS = {
     "ids_that_fall_after_a_failover": Bug(
         TopicSharing,
         "before_serving",
-        right="label = make_label(epoch_after(epoch_of(label), now_ms), self.topic.instance)",
+        right="label = make_label(epoch, self.topic.instance)",
         wrong="pass",
         complaint="ids fell",
         faults=("wander",),

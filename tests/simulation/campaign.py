@@ -24,8 +24,7 @@ def attempt(seed, faults=None, **shape):
 
 def campaign(seeds, jobs):
     failed_count, cpu_s, began_s = 0, 0.0, time.monotonic()
-    # A finished world leaves megabytes behind, so each process runs only a hundred.
-    with Pool(jobs, maxtasksperchild=20) as pool:
+    with Pool(jobs) as pool:
         outcomes = zip(seeds, pool.imap(attempt, seeds, chunksize=5), strict=True)
         for done_count, (seed, (failure, seed_s)) in enumerate(outcomes, 1):
             cpu_s += seed_s

@@ -101,8 +101,6 @@ class Failover:
             kept = [] if self.rover.from_latest else self._log(cluster, trimmed=False)
             from_home = [message for message in self._log(home) if not message.origin]
             owed &= {message.payload for message in kept + from_home}
-        if self.rover.has_sought:  # A seek elsewhere also passes what never left this cluster.
-            owed -= {message.payload for message in self._log(cluster) if message.local}
         owed -= self.rover.may_skip(cluster)
 
         def skipped():

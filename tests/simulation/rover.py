@@ -37,7 +37,6 @@ class Rover:
         self.from_latest = from_latest  # Where it starts in a cluster that does not know it.
         self.acked = set()
         self.refused = set()  # Their last ack got an error, so they may come again.
-        self.has_sought = False
         self.passed = set()  # A seek may have gone past them.
         self.expired = defaultdict(set)  # By cluster.
         self.given = []  # Since it last came to a cluster.
@@ -105,7 +104,6 @@ class Rover:
         cluster, message_id = self._random.choice(self._ids)
         log, position = cluster.history.log_of(self.topic), split_id(message_id)[1]
         self.passed.update(payload_of(entry) for at, entry in log.items() if at < position)
-        self.has_sought = True
         request = pb.Seek(consumer_id=self.consumer.handle)
         request.message_id.ledger_id, request.message_id.entry_id = ledger_and_entry(message_id)
         if await self._restart_with(request) and everything_is_kept:

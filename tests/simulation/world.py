@@ -256,7 +256,7 @@ def _installed(world):
 
     logger, hooks = logging.getLogger("geminga"), sys.get_asyncgen_hooks()
     level, propagate = logger.level, logger.propagate
-    gc.collect(0)
+    gc.collect(1)  # Frees the last world, which `play` left in that generation.
     gc.disable()  # When the collector runs depends on what ran before this simulation.
     logger.addHandler(world)
     logger.setLevel(logging.INFO)

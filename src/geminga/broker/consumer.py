@@ -42,6 +42,7 @@ class Consumer:
         self.key_routing = request.key_routing
         self.reads_compacted = request.read_compacted
         self.was_shown_plain_ids = False
+        self.may_be_dropping = True  # Until it acks: it may have seen higher ids elsewhere.
         self.knows_the_end = False
         self.framer = MessageFramer(
             request.consumer_id, source.topic.name.partition_index, request.consumer_epoch

@@ -103,8 +103,8 @@ class Consuming:
     async def _last_message_id(
         self, connection: ClientConnection, request: pb.GetLastMessageId
     ) -> pb.GetLastMessageIdResponse:
-        served, subscription, _ = self._attached(connection, request)
-        label, start = subscription.label, subscription.start
+        served, subscription, consumer = self._attached(connection, request)
+        label, start = consumer.framer.label, subscription.start
         last = await served.ids.last(label, subscription.horizon)
         # The client compares it with the id that it started at, which may have an older label.
         if start and start.position != NO_POSITION and start.label != label:

@@ -27,6 +27,7 @@ class Place(NamedTuple):
     label: int = PLAIN  # As the client gave it.
     position: int = NO_POSITION
     exact: bool = False  # The entry at that offset is the one that it named.
+    passes_trimmed: bool = False  # Entries that follow it in the id's own cluster are gone here.
 
 
 class TopicIds:
@@ -40,7 +41,7 @@ class TopicIds:
             return
         if not standing.id_epoch and topic.chain.spans:
             standing.plain_position_max = topic.chain.position_at(topic.chain.end - 1) + 1
-        first = standing.id_epoch or epoch_after(0, topic.claim.runtime.wall_clock_ms())
+        first = standing.id_epoch or epoch_after(0, topic.shared_clock_ms)
         if (epoch := max(first, policies.epoch)) != standing.id_epoch:
             standing.id_epoch = epoch
             topic.state.standing_changed()

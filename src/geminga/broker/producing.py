@@ -97,6 +97,8 @@ class Producing:
         async def attach() -> Publisher:
             served.check_serving()
             epoch = await access.make_way(request)
+            if served.policies.active and served.policies.deduplication:
+                await served.topic.state.saved()  # What it is told rests on the last promotion.
             await await_turn(served, name)
             served.check_serving()
             if mode == pb.Producer.Shared:

@@ -47,7 +47,8 @@ class Publisher(Producer):
         self._resent: deque[tuple[bytes, int]] = deque()
         self._halted = False
         # Replicas that come later do not move it: the client counts on from what it is told now.
-        self._accepted_sequence_id = self._stored_sequence_id()
+        self._told_sequence_id, surely_own = self._stored_sequence_ids()
+        self._accepted_sequence_id = surely_own if reconnects else self._told_sequence_id
         # The C++ client, if it reconnects before its first receipt, resends from id zero and then
         # numbers its new messages from what it is told now, a second time.
         self._may_count_again = reconnects and "CPP" in (connection.client_version or "")
@@ -57,14 +58,14 @@ class Publisher(Producer):
         return pb.ProducerSuccess(
             request_id=request_id,
             producer_name=self.name,
-            last_sequence_id=self._accepted_sequence_id,
+            last_sequence_id=self._told_sequence_id,
             schema_version=self._schema_version,
             topic_epoch=self.topic_epoch,
         )
 
     def accept(self, sends: Sends | RefusedSend) -> None:
         if self._may_count_again and isinstance(sends, Sends) and sends.sequence_ids[0] == 0:
-            self._counts_again_from = self._accepted_sequence_id + 1
+            self._counts_again_from = self._told_sequence_id + 1
         self._may_count_again = False
         if self._held:
             self._held.append(sends)
@@ -163,14 +164,15 @@ class Publisher(Producer):
     def _watermark(self) -> Watermark | None:
         return self.topic.state.progress.producers.get(self.name.encode())
 
-    def _stored_sequence_id(self) -> int:
+    def _stored_sequence_ids(self) -> tuple[int, int]:
+        """The last under its name, and the last that one which reconnects is sure to know of."""
         watermark, policies = self._watermark(), self._policies()
         if watermark is None or not policies.deduplication:
-            return -1
+            return -1, -1
         # Elsewhere than on a standby pair, another region may have a producer of the same name.
-        return (
-            watermark.sequence_id_anywhere if policies.active else watermark.completed_sequence_id
-        )
+        own = watermark.completed_sequence_id
+        last = watermark.sequence_id_anywhere if policies.active else own
+        return last, min(last, own)
 
 
 def _is_encrypted(entry: bytes) -> bool:

@@ -101,6 +101,9 @@ class ServedTopic:
             self._config.topic_policy(policies, persistent=self.name.persistent)
         )
         self.ids.configure(policies)
+        progress = self.topic.state.progress
+        if policies.active and progress.follow_promotion(policies.epoch, policies.standing_by):
+            self.topic.state.checkpoint()
         if not policies.hosted:
             self.dismiss_producers()
         if self.inflow.holding and policies.serves_clients:
@@ -299,7 +302,7 @@ class ServedTopic:
             removal, cursor.unshared = state.standing.removals.get(cursor.name), False
             cursor.share = Share(
                 Era(removal.era.counter + 1) if removal else Era(),
-                self.topic.claim.runtime.wall_clock_ms(),
+                self.topic.shared_clock_ms,
                 asked,
                 removal.label if removal else PLAIN,
             )

@@ -20,7 +20,7 @@ from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.commands import RefusalError, unacked_bits
 from geminga.wire.events import Acks
-from geminga.wire.ids import PLAIN, epoch_of, is_label_of, make_label
+from geminga.wire.ids import LABEL_MAX, PLAIN, epoch_of, is_label_of, make_label
 
 # After a seek its consumer is closed, and comes back expecting the reader's cursor to be there.
 READER_LINGER_S = 60.0
@@ -84,7 +84,7 @@ class Subscription:
             start.label if start else PLAIN,
         )
         for seen in shown:
-            if seen > label:
+            if label < seen < LABEL_MAX:
                 own = is_label_of(seen, instance)
                 label = seen if own else make_label(epoch_of(seen) + 1, instance)
         return label
@@ -94,13 +94,25 @@ class Subscription:
         return self.dispatcher.horizon if isinstance(self.dispatcher, OrderedDispatcher) else 0
 
     def relabel(self) -> None:
+        """Only for those without a label. One that is dropping ids would ack past all of them."""
         label, share = self.label, self.cursor.share
         for consumer in self.consumers:
-            consumer.framer.label = label
-            consumer.was_shown_plain_ids |= label == PLAIN
-        if share and self.dispatcher and share.label != label:
-            share.label = label
-            self._changed()
+            if consumer.framer.label == PLAIN:
+                consumer.framer.label = label
+                consumer.was_shown_plain_ids |= label == PLAIN
+            if share and share.label < consumer.framer.label:
+                share.label = consumer.framer.label
+                self._changed()
+
+    def outrun_foreign_ids(self) -> None:
+        """Sends all again, under higher ids, to a consumer that may have dropped it."""
+        if isinstance(dispatcher := self.dispatcher, OrderedDispatcher):
+            for consumer in dispatcher.consumers:
+                if consumer.may_be_dropping and consumer.framer.label < self.label:
+                    consumer.framer.label = self.label
+                    dispatcher.redeliver(consumer, None)
+            self.relabel()
+            self.dispatch()
 
     def unacked_entries(self, consumer: Consumer) -> int:
         return self.dispatcher.unacked_entries(consumer) if self.dispatcher else 0
@@ -155,8 +167,14 @@ class Subscription:
         topic, cursor = self.topic, self.cursor
         if acks.cumulative and not isinstance(self.dispatcher, OrderedDispatcher):
             return  # It would cover what other consumers hold.
-        if acks.label != consumer.framer.label and not consumer.was_shown(acks.label):
+        if acks.label == consumer.framer.label:
+            consumer.may_be_dropping = False
+        elif not consumer.was_shown(acks.label):
             self._host.on_foreign_acks(self, acks)
+            if acks.cumulative and PLAIN < consumer.framer.label < acks.label < LABEL_MAX:
+                cursor.label, consumer.may_be_dropping = max(cursor.label, acks.label), True
+                self._changed()
+                self.outrun_foreign_ids()
             return
         offsets = topic.offsets_of(acks.positions)
         if acks.cumulative:
@@ -179,8 +197,10 @@ class Subscription:
         """`unacked` has a bit for each message still wanted from the batch at that offset."""
         topic, share = self.topic, self.cursor.share
         if share:
-            era = share.next_era(topic.claim.runtime.wall_clock_ms(), topic.instance)
-            rewound = offset <= topic.earliest and not (start and start.exact)
+            era = share.next_era(topic.shared_clock_ms, topic.instance)
+            # What is trimmed here may come after the place sought, and be kept elsewhere.
+            rewound = offset <= topic.chain.start and not (start and start.exact)
+            rewound |= bool(start and start.passes_trimmed)
             share = Share(era, share.made_ms, share.asked, share.label, rewound=rewound)
         self.restart(offset, share)
         self.start = start

@@ -14,6 +14,7 @@ from geminga.topic.standing import Holdings
 from geminga.topic.topic import Topic
 
 EXCHANGE_BYTES_MAX = 2 << 20
+ASK_TIMEOUT_S = 1.0
 
 
 class Reporter(Protocol):
@@ -22,6 +23,8 @@ class Reporter(Protocol):
     async def report(self, name: str, news: Acked | None) -> Report | None: ...
 
     def hear(self, cluster: str, exchange: Exchange) -> None: ...
+
+    def answered_late(self, name: str) -> None: ...
 
 
 class AckLink:
@@ -36,6 +39,7 @@ class AckLink:
         # By subscription: its acks since the last exchange, or None if it is to be sent whole.
         self._unsent: dict[str, Acked | None] = {}
         self._unannounced: set[str] = set()  # The target may not know that these exist.
+        self._unanswered: dict[str, None] = {}  # It has yet to say what it knows of these.
         self._holdings: Holdings | None = None
         self._exchanging = asyncio.Lock()
         self._sending = False
@@ -74,8 +78,19 @@ class AckLink:
         self._holdings = holdings
         self.send()
 
+    async def ask(self, name: str) -> bool:
+        """Returns whether it has reported that subscription in time. If not, it is asked on."""
+        try:
+            async with asyncio.timeout(ASK_TIMEOUT_S):
+                await self.exchange(name)
+        except (GemingaError, TimeoutError):
+            self._unanswered[name] = None
+            self.send()
+            return False
+        return self.trouble is None
+
     def send(self) -> None:
-        if not self._sending and (self._unsent or self._holdings):
+        if not self._sending and self._has_work():
             self._sending = True
             self._tasks.spawn(self._send_all())
 
@@ -125,6 +140,7 @@ class AckLink:
                 size_bytes += len(pack(report))
             elif removal := topic.state.standing.removals.get(name):
                 message.removals[name] = removal
+        message.clock_ms = topic.shared_clock_ms
         try:
             payload = await self._peers.call(
                 self._target, ACKS_SERVICE, pack(message), topic=topic.name, over=self._connection
@@ -144,13 +160,22 @@ class AckLink:
             self.start_over()
             self.send()
 
+    def _has_work(self) -> bool:
+        return bool(self._unsent or self._holdings or self._unanswered)
+
     async def _send_all(self) -> None:
         backoff = Backoff()
-        while self._unsent or self._holdings:
+        while self._has_work():
+            wanted = self._unanswered.popitem()[0] if self._unanswered else None
             try:
                 async with self._peers.retries[self._target].attempt(is_retry=bool(self.trouble)):
-                    await self.exchange()
-                backoff.reset()
+                    await self.exchange(wanted)
             except GemingaError:
+                if wanted:
+                    self._unanswered[wanted] = None
                 await backoff.wait()
+            else:
+                backoff.reset()
+                if wanted:
+                    self._reporter.answered_late(wanted)
         self._sending = False

@@ -14,6 +14,7 @@ from geminga.catalog.records import Policies
 from geminga.errors import ConflictError, ForbiddenError, InvalidError, UnavailableError
 from geminga.geo.peers import Peers, check_target, pack, unpack
 from geminga.topic.cursor import LINK_CURSOR_PREFIX
+from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.commands import RefusalError, command_frame
 from geminga.wire.entry import NO_POSITION
@@ -22,6 +23,7 @@ from geminga.wire.names import TopicName
 
 INVITE_SERVICE = "invite"
 INVITATION_S = 60.0
+ORIGINS_PER_CLUSTER_MAX = 8
 
 
 class InboundLink(Producer):
@@ -66,6 +68,16 @@ async def check_linked(catalog: Catalog, topic: TopicName, source: str) -> Polic
     return policies
 
 
+def claim_origin(topic: Topic, instance: int, cluster: str) -> None:
+    """Another cluster could raise its mark, and its own entries would pass for duplicates."""
+    if (owner := _owner_of(topic, instance)) is None:
+        own = topic.state.standing.origins.setdefault(cluster, [])
+        own[:] = [*own, instance][-ORIGINS_PER_CLUSTER_MAX:]
+        topic.state.standing_changed()
+    elif owner != cluster:
+        raise ForbiddenError(f"in {topic.name}, that origin is {owner}'s")
+
+
 class Inbound:
     def __init__(self, peers: Peers, registry: TopicRegistry) -> None:
         self._catalog = peers.catalog
@@ -80,11 +92,16 @@ class Inbound:
         if not source.instance:
             raise InvalidError("a link must name its topic's instance")
         invited_until = self._invited.get((topic, source.cluster), -math.inf)
-        if not (source.relay and asyncio.get_running_loop().time() < invited_until):
+        invited = source.relay and asyncio.get_running_loop().time() < invited_until
+        if not invited:
             await check_linked(self._catalog, topic, source.cluster)
         served = await self._registry.get(topic, create=True)
         if source.instance == served.topic.instance:
             raise InvalidError(f"{topic} here is itself the origin of those entries")
+        if not source.relay:
+            claim_origin(served.topic, source.instance, source.cluster)
+        elif not invited:
+            _check_relay(served, source)
         for holder in _rivals(served, source):
             if source.relay and not holder.source.relay:
                 raise ConflictError(f"that origin has a link of its own: {holder.name}")
@@ -92,7 +109,8 @@ class Inbound:
             if same_topic and holder.source.owner_epoch > source.owner_epoch:
                 raise RefusalError(pb.ProducerFenced, "a newer owner of the topic has this link")
             holder.dismiss()
-        await _record_gap(served, source)
+        _record_gap(served, source)
+        await served.topic.state.saved()
         await await_turn(served, _name_of(source))
         if _rivals(served, source):
             raise UnavailableError("Another link for that origin attached meanwhile")
@@ -109,13 +127,25 @@ class Inbound:
         return pack(True)
 
 
-async def _record_gap(served: ServedTopic, source: pb.LinkSource) -> None:
+def _owner_of(topic: Topic, instance: int) -> str | None:
+    origins = topic.state.standing.origins
+    return next((cluster for cluster, own in origins.items() if instance in own), None)
+
+
+def _check_relay(served: ServedTopic, source: pb.LinkSource) -> None:
+    owner = _owner_of(served.topic, source.instance)
+    if owner != source.cluster and owner in served.policies.link_sources:
+        raise ForbiddenError(
+            f"in {served.name}, that origin is {owner}'s: run the reseed in {source.target_cluster}"
+        )
+
+
+def _record_gap(served: ServedTopic, source: pb.LinkSource) -> None:
     """While there was no link, the source may have trimmed entries that never came here."""
     state = served.topic.state
     if state.progress.link_marks.get(source.instance, source.kept_from) < source.kept_from - 1:
         state.progress.link_firsts[source.instance] = source.kept_from
         state.checkpoint()
-        await state.saved()
 
 
 def _name_of(source: pb.LinkSource) -> str:

@@ -8,8 +8,8 @@ from geminga.broker.producer import Inflow, Producer
 from geminga.broker.producing import await_turn
 from geminga.broker.registry import TopicRegistry
 from geminga.catalog.catalog import Catalog
-from geminga.errors import ProtocolError
-from geminga.geo.inbound import check_linked
+from geminga.errors import ForbiddenError, ProtocolError
+from geminga.geo.inbound import check_linked, claim_origin
 from geminga.geo.peers import check_target
 from geminga.topic.cursor import LINK_CURSOR_PREFIX
 from geminga.wire import client_protocol_pb2 as pb
@@ -61,7 +61,7 @@ class PulsarInboundLink(Producer):
         else:
             try:
                 self._take(sends)
-            except ProtocolError as error:
+            except (ProtocolError, ForbiddenError) as error:
                 self._give_up(sends.sequence_ids[0], str(error))
         self.settle(sends)
 
@@ -100,6 +100,8 @@ class PulsarInboundLink(Producer):
         if not named:
             raise ProtocolError(f"a replicated message lacks {SOURCE_POSITION}")
         instance, position = origin_of(self._cluster, *parse_source_position(named[-1]))
+        if instance not in self._marks:
+            claim_origin(self.topic, instance, self._cluster)
         stored = self.topic.state.progress.link_marks.get(instance, NO_POSITION)
         if new := position > self._marks.get(instance, stored):
             self._marks[instance] = position

@@ -7,7 +7,7 @@ from geminga.broker.ids import Place
 from geminga.errors import GemingaError
 from geminga.geo.peers import Peers, pack, unpack
 from geminga.geo.reports import PLACE_SERVICE, Placed, Unplaced
-from geminga.topic.origins import first_beyond, marks_at, stretches
+from geminga.topic.origins import first_beyond, has_trimmed_beyond, marks_at, stretches
 from geminga.topic.progress import thin
 from geminga.topic.standing import Holdings
 from geminga.topic.topic import Topic
@@ -32,7 +32,11 @@ async def place_reader(
     answers = await asyncio.gather(*map(ask, clusters))
     placed = next(filter(None, answers), None) or _from_memory(topic, label, position)
     offset, identity = await first_beyond(topic, placed.marks)
-    return Place(offset, label, position, identity is not None and identity == placed.identity)
+    passes_trimmed = await has_trimmed_beyond(topic, placed.marks)
+    if passes_trimmed and topic.earliest < topic.chain.start:
+        return Place(topic.earliest, label, position)  # The compacted view has no identities.
+    exact = identity is not None and identity == placed.identity
+    return Place(offset, label, position, exact, passes_trimmed)
 
 
 async def describe_place(topic: Topic, unplaced: Unplaced) -> Placed | None:

@@ -116,6 +116,7 @@ class GeoReplication:
         await topic.state.saved()
         progress = topic.state.progress
         answer.marks = progress.link_marks | {topic.instance: progress.own_position}
+        answer.clock_ms = topic.shared_clock_ms
         return pack(answer)
 
     async def _answer_place(self, request: pb.PeerRequest) -> bytes:

@@ -1,13 +1,17 @@
 """What two copies of a topic tell each other about its subscriptions and its readers."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from geminga.topic.progress import Marks
 from geminga.topic.share import Acked, Era, Removal
 from geminga.topic.standing import Holdings
+from geminga.wire.ids import EPOCH_MS, LABEL_MAX, epoch_of
 
 ACKS_SERVICE = "acks"
 PLACE_SERVICE = "place"
+CLOCK_MS_MAX = epoch_of(LABEL_MAX) * EPOCH_MS
 
 
 class Report(Struct):
@@ -29,6 +33,7 @@ class Exchange(Struct):
     holdings: Holdings | None = None
     wanted: list[str] = []  # The answer is to report these whole.
     marks: Marks = {}  # In an answer: how far it has each origin.
+    clock_ms: Annotated[int, Meta(le=CLOCK_MS_MAX)] = 0
 
 
 class Unplaced(Struct):

@@ -72,18 +72,17 @@ class Reseed:
             with suppress(GemingaError):  # Its own refill, below, says what is wrong.
                 instances[other] = (await tour.ask(other, COPY_SERVICE, None, Copy, topic)).instance
         if source in topology.clusters and source not in tour.lost:
-            invite = (source, target) not in topology.links
-            await self._refill(topic, source, Order(self._run, target, True, instances), invite)
+            await self._refill(topic, source, Order(self._run, target, True, instances))
         for other in others:
             if other not in tour.lost:
-                await self._refill(topic, other, Order(self._run, target), False)
+                await self._refill(topic, other, Order(self._run, target))
                 if instances[other] is None:
                     raise UnavailableError(f"{other} did not answer at first")
 
-    async def _refill(self, topic: TopicName, cluster: str, order: Order, invite: bool) -> None:
+    async def _refill(self, topic: TopicName, cluster: str, order: Order) -> None:
         tour, step = self._tour, Refilled()
         while not step.done:
-            if invite and tour.local == self._target:
+            if order.relay and tour.local == self._target:
                 await tour.ask(tour.local, INVITE_SERVICE, cluster, bool, topic)
             step = await tour.ask(cluster, REFILL_SERVICE, order, Refilled, topic)
             self.total.own += step.own

@@ -20,12 +20,11 @@ from geminga.topic.share import Acked, Era, OriginAcks, Removal, Share, bytes_of
 from geminga.wire.commands import unacked_bits
 from geminga.wire.entry import NO_POSITION
 from geminga.wire.events import Acks
-from geminga.wire.ids import PLAIN, epoch_after, epoch_of, is_label_of, make_label
+from geminga.wire.ids import EPOCH_MS, PLAIN, epoch_after, epoch_of, is_label_of, make_label
 
 log = logging.getLogger(__name__)
 
 GATHER_S = 0.05  # Acks are gathered for this long, or longer if translating them is slow.
-ASK_TIMEOUT_S = 1.0
 HOLDINGS_INTERVAL_S = 1.0
 LATE_ACKS_S = 0.25  # A consumer that has moved here sends its last acks within this.
 LATE_ACKS = ""  # In place of a cluster's name: what a client that moved here has acked itself.
@@ -108,6 +107,9 @@ class TopicSharing:
         self._served.check_open()
         if self._served.sharing is not self:  # It ended while a consumer was asking the peers.
             raise UnavailableError(f"{self.topic.name} is no longer linked to {cluster}")
+        if (behind_ms := exchange.clock_ms - self.topic.shared_clock_ms) > EPOCH_MS:
+            self.topic.state.standing.clock_lead_ms += behind_ms
+            self.topic.state.standing_changed()
         for name, removal in exchange.removals.items():
             self._hear_removal(name, removal)
         for name, report in exchange.reports.items():
@@ -121,17 +123,12 @@ class TopicSharing:
         """A consumer may have come from a peer that has yet to tell us its acks and its label."""
         if self._served.policies.active is not None:
             return  # A promotion has raised the label, and brought what acks it could.
-
-        async def ask(link: AckLink) -> bool:
-            try:
-                async with asyncio.timeout(ASK_TIMEOUT_S):
-                    await link.exchange(subscription)
-            except (GemingaError, TimeoutError):
-                return False
-            return link.trouble is None
-
-        if not all(await asyncio.gather(*map(ask, list(self.links.values())))):
+        if not all(await asyncio.gather(*(it.ask(subscription) for it in self.links.values()))):
             self._unanswered.add(subscription)
+
+    def answered_late(self, name: str) -> None:
+        if subscription := self._served.subscriptions.get(name):
+            subscription.outrun_foreign_ids()
 
     def before_serving(self, subscription: Subscription) -> None:
         self._offer_holdings()
@@ -142,8 +139,8 @@ class TopicSharing:
         label = subscription.label
         if subscription.name in self._unanswered:
             self._unanswered.remove(subscription.name)
-            now_ms = self.topic.claim.runtime.wall_clock_ms()
-            label = make_label(epoch_after(epoch_of(label), now_ms), self.topic.instance)
+            epoch = epoch_after(epoch_of(label), self.topic.shared_clock_ms)
+            label = make_label(epoch, self.topic.instance)
         if label != share.label:
             share.label = label
             subscription.unsettle()
@@ -216,6 +213,8 @@ class TopicSharing:
         for origin, position in unheld.items():
             report.acked[origin].low = position
         tracker.hear(cluster, report.acked)
+        if served.policies.active and served.policies.serves_clients:
+            subscription.outrun_foreign_ids()  # Nobody asked the cluster that was replaced.
         self._urgent.set()
 
     def _adopt(self, name: str, report: Report) -> Subscription:

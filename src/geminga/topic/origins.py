@@ -58,3 +58,17 @@ async def first_beyond(topic: Topic, marks: Marks) -> tuple[int, tuple[int, int]
         if passed < stretch.count:
             return stretch.offset + passed, (stretch.origin, stretch.position + passed)
     return end, None
+
+
+async def has_trimmed_beyond(topic: Topic, marks: Marks) -> bool:
+    """Whether an entry above its origin's mark may have been trimmed."""
+    progress, start = topic.state.progress, topic.chain.start
+    if not start:
+        return False
+    trimmed = await marks_at(topic, start)
+    after = next(it for it in [*progress.landmarks, progress.latest] if it.offset >= start)
+    trimmed[topic.instance] = min(trimmed[topic.instance], after.own_position)
+    return any(
+        last > marks.get(origin, NO_POSITION) and last >= progress.link_firsts.get(origin, 0)
+        for origin, last in trimmed.items()
+    )

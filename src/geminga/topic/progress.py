@@ -33,7 +33,8 @@ class Watermark(Struct, array_like=True):
     def sequence_id_anywhere(self) -> int:
         """Of the later message, so that a lost cluster's late tail hides none of a successor's."""
         own = (self.own_time_ms, self.completed_sequence_id)
-        return max(own, (self.replica_time_ms, self.replica_sequence_id))[1]
+        replica = (self.replica_time_ms, self.replica_sequence_id)
+        return max(own, replica, key=lambda it: (it[1] >= 0, it))[1]
 
     def follow(self, tail: ProducerTail, first_offset: int) -> None:
         self.offset = first_offset + tail.index
@@ -61,6 +62,9 @@ class Progress(Struct, tag=2, array_like=True):
     replicas_end: int = 0  # From this offset on, no entry has another origin.
     landmarks: list[Landmark] = []
     link_firsts: Marks = {}  # From these on, it has had all that was addressed to it.
+    # In a standby pair: the promotion last seen, and the offset at which it began to stand by.
+    epoch: int | None = None
+    standby_from: int | None = None
 
     @property
     def latest(self) -> Landmark:
@@ -87,6 +91,20 @@ class Progress(Struct, tag=2, array_like=True):
             oldest = next(iter(self.link_marks))
             del self.link_marks[oldest]
             self.link_firsts.pop(oldest, None)
+
+    def follow_promotion(self, epoch: int, standing_by: bool) -> bool:
+        """Returns whether it is news. Of a producer that reconnects, only what crossed before a
+        promotion is surely its own: a late tail, or what it left here, may be a predecessor's."""
+        if (epoch, standing_by) == (self.epoch, self.standby_from is not None):
+            return False
+        standby_from = self.offset if self.standby_from is None else self.standby_from
+        never_replaced = self.epoch is None and not standing_by
+        for watermark in () if never_replaced else self.producers.values():
+            watermark.replica_sequence_id = last = watermark.sequence_id_anywhere
+            surely = not standing_by and watermark.offset >= standby_from
+            watermark.completed_sequence_id = last if surely else -1
+        self.epoch, self.standby_from = epoch, standby_from if standing_by else None
+        return True
 
     def _leave_landmark(self, offset: int, *, at_a_turn: bool) -> None:
         """A turn, between replicas and own entries, gets one unless turns come thick and fast."""

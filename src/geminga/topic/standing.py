@@ -24,6 +24,8 @@ class Standing(Struct, tag=4, array_like=True):
     removals: dict[str, Removal] = {}
     holdings: dict[int, list[Holdings]] = {}  # By instance, to place its readers if it is lost.
     instance: int | None = None  # Its own, by which a restore knows whose state ledger it is in.
+    clock_lead_ms: int = 0  # How far the fastest clock among its copies is ahead of ours.
+    origins: dict[str, list[int]] = {}  # By cluster: the instances that its link has sent from.
 
     def record_removal(self, name: str, removal: Removal) -> None:
         self.removals.pop(name, None)

@@ -74,6 +74,11 @@ class Topic:
         return sum(cursor.backlog(self.chain.end) for cursor in self.link_cursors.values())
 
     @property
+    def shared_clock_ms(self) -> int:
+        """Much the same in every copy, so that it orders what they do while they are cut off."""
+        return self.claim.runtime.wall_clock_ms() + self.state.standing.clock_lead_ms
+
+    @property
     def earliest(self) -> int:
         """The first offset that can be read, if only through the compacted view."""
         view = self.compacted
@@ -140,7 +145,7 @@ class Topic:
 
     def remove_cursor(self, name: str) -> None:
         if share := self.state.cursors.pop(name).share:
-            era = share.next_era(self.claim.runtime.wall_clock_ms(), self.instance)
+            era = share.next_era(self.shared_clock_ms, self.instance)
             self.state.standing.record_removal(name, Removal(era, share.label))
             self.state.standing_changed()
         self.state.changed(name)

@@ -20,6 +20,7 @@ TAG_BITS: Final = 28
 TAG_MASK: Final = (1 << TAG_BITS) - 1
 EPOCH_MS: Final = 250
 EPOCH_MIN: Final = 8  # So that no label looks like a ledger id.
+LABEL_MAX: Final = 1 << 62  # A client's id beyond this is made up, and leaves no room to rise.
 
 
 def epoch_after(epoch: int, now_ms: int) -> int:
