@@ -12,7 +12,7 @@ def run(cluster, line, **options):
 
 
 def test_lines_go_in_and_come_out_as_people_type_them(standalone, topic):
-    published = run(standalone, f"produce {topic}", typed="one\r\n\ntwo words \nünï\nno end")
+    published = run(standalone, f"produce {topic}", typed="\ufeffone\r\n\ntwo words \nünï\nno end")
     assert published.stderr == "Published 5 messages\n"
     assert run(standalone, f"consume {topic} -n 5").stdout == "one\n\ntwo words \nünï\nno end\n"
 

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from argparse import Namespace
+from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
@@ -95,9 +96,9 @@ async def _publish(producers: list[Producer], options: Namespace) -> int:
 
 
 async def _lines(line_bytes_max: int) -> AsyncIterator[list[bytes]]:
-    rest = b""
+    rest, data = b"", await _read()
+    data = await _read() if data == BOM_UTF8 else data.removeprefix(BOM_UTF8)
     while True:
-        data = await _read()
         *lines, rest = (rest + data if data or not rest else rest + b"\n").split(b"\n")
         lines = [line.removesuffix(b"\r") for line in lines]
         fitting = list(takewhile(lambda line: len(line) <= line_bytes_max, lines))
@@ -107,6 +108,7 @@ async def _lines(line_bytes_max: int) -> AsyncIterator[list[bytes]]:
             raise InvalidError(f"it is over the broker's limit of {line_bytes_max} bytes")
         if not data:
             return
+        data = await _read()
 
 
 def _read() -> asyncio.Future[bytes]:

@@ -56,7 +56,8 @@ class BrokerConnection(FramedConnection):
         except UnavailableError as error:
             if self.close_reason is None:
                 raise
-            wanted = "a client certificate" if secured else "TLS (pulsar+ssl://)"
+            plain = "TLS (pulsar+ssl://), or be an HTTP port"
+            wanted = "a client certificate" if secured else plain
             raise UnavailableError(f"{error}; it may want {wanted}") from error
         self.supports_links = connected.feature_flags.supports_geminga_links
         self.decoder.message_bytes_max = connected.max_message_size or MESSAGE_BYTES_DEFAULT
