@@ -1,5 +1,5 @@
 PYTHON ?= python3
-SOURCES := $(shell find src -name '*.py')
+SOURCES := $(shell find src/geminga -type f ! -name '*.pyc')
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PROTOC = .venv/bin/python -m grpc_tools.protoc -Isrc src/geminga/wire/client_protocol.proto
 

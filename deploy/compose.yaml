@@ -49,6 +49,7 @@ services:
     depends_on:
       east: {condition: service_healthy}
       west: {condition: service_healthy}
+    # Each region starts with a `public` of its own, so the first update is pending until the second.
     entrypoint: [sh, -ec]
     command:
       - |

@@ -22,6 +22,7 @@ from geminga.repair.config import RepairConfig
 from geminga.runtime.network import Address
 from geminga.security.config import SecurityConfig
 
+MANUAL = Path(__file__).parents[2] / "docs/settings.md"
 COMMANDS = sorted({command for setting in table.SETTINGS for command in setting.commands})
 
 
@@ -156,16 +157,20 @@ def test_no_name_means_two_settings(command):
     assert len(names) == len(set(names))
 
 
-def test_every_setting_of_a_part_is_a_field_of_its_config():
+def test_every_setting_of_a_part_is_a_field_with_the_default_that_the_manual_gives():
     kinds = (StoreAccess, BrokerConfig, BookieConfig, RepairConfig, SecurityConfig)
     configs = dict(zip(Part, kinds, strict=True))
+    printed = dict(re.findall(r"^\| `--([\w-]+)`[^|]*\|[^|]*\| (\S+) \|", MANUAL.read_text(), re.M))
     for setting in table.SETTINGS:
         if setting.part:
-            assert setting.field in [field.name for field in fields(configs[setting.part])]
+            defaults = {field.name: field.default for field in fields(configs[setting.part])}
+            assert setting.field in defaults
+            if setting.flag in printed:
+                assert setting.parse(printed[setting.flag]) == defaults[setting.field], setting.flag
 
 
 def test_the_manual_lists_every_setting_and_protection():
-    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    page = MANUAL.read_text()
     names = [name for each in table.SETTINGS for name in (f"--{each.flag}", *each.keys)]
     names += [key for keys in PROTECTIONS.values() for key in keys]
     assert [name for name in names if f"`{name}`" not in page] == []

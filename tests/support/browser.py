@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from base64 import b64decode
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 
@@ -68,9 +67,6 @@ class Browser:
     def complaints(self):
         """What it has logged since it was last asked: errors of scripts, and failed requests."""
         return [entry["message"] for entry in self.call("/se/log", type="browser")]
-
-    def screenshot(self):
-        return b64decode(self.call("/screenshot", "GET"))
 
     def close(self):
         self.call("", "DELETE")

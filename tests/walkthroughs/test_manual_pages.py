@@ -43,6 +43,7 @@ READINGS = {
         geminga standalone --cluster east --bind east --data-dir east
         geminga standalone --cluster west --bind west --data-dir west
     """,
+    "docs/messaging.md": "geminga standalone",
     "docs/security.md": "",
     "docs/testing.md": "",
 }
