@@ -4,6 +4,7 @@ import pytest
 
 from geminga.bookie.client import PullRange
 from geminga.bookie.errors import DiskFullError
+from geminga.bookie.puller import PIECE_BYTES
 from geminga.wire.bookie_messages import Progress
 from tests.bookie.rig import Rig, run_of, runs_of
 from tests.simulation.world import simulated
@@ -92,6 +93,32 @@ async def test_a_pull_stops_near_its_budget_and_takes_less_beside_writers(world,
         sizes.append(pulled.copied_bytes)
     assert 0 <= max(sizes) - ((1 << 20) if busy else (2 << 20)) < 101_000
     await target.expect(runs)
+
+
+@simulated
+async def test_a_long_pull_fetches_one_piece_ahead_of_its_disk_and_no_more(world):
+    target, b1, _ = await three_bookies(world)
+    runs = runs_of(1, 100, entry_bytes=PIECE_BYTES // 25)
+    await b1.add(*runs)
+    target.disk.stall()
+    pull = asyncio.ensure_future(target.client.pull(whole(b1)))
+    await asyncio.sleep(2)
+    assert round(b1.bookie.counters.read_bytes / PIECE_BYTES) == 2
+    target.disk.resume()
+    assert (await pull).copied_entries == 100
+    await target.expect(runs)
+
+
+@simulated
+async def test_pulls_together_leave_writers_half_of_the_disks_time(world):
+    target, b1, _ = await three_bookies(world)
+    await b1.add(*(run_of(ledger_id, 0) for ledger_id in range(12)))
+    await target.add(run_of(99, 0))
+    target.disk.delay_s = 0.01
+    counters = target.bookie.counters
+    began_s, used_s = world.now_s, counters.commit_seconds
+    await asyncio.gather(*(target.client.pull([PullRange(n, 0, 0, [b1.id])]) for n in range(12)))
+    assert 0 < counters.commit_seconds - used_s <= (world.now_s - began_s) / 2
 
 
 @simulated

@@ -22,7 +22,7 @@ QUEUED_RUN_OVERHEAD_BYTES = 400  # What a waiting run costs in memory beyond its
 ADD_BYTES_MAX = 1 << 20
 CALLS_AT_ONCE_MAX = 256
 LEDGERS_PER_CALL_MAX = 1000
-PULL_BYTES = 8 << 20
+PULL_BYTES = 64 << 20
 PULL_TIMEOUT_S = 90.0
 
 R = TypeVar("R")
@@ -148,7 +148,7 @@ class BookieClient:
         return found
 
     async def pull(self, ranges: Sequence[PullRange], max_bytes: int = PULL_BYTES) -> Pulled:
-        """Has this bookie copy what it lacks or has damaged, through any fence, under one sync.
+        """Has this bookie copy what it lacks or has damaged, through any fence, and sync it.
 
         It stops near `max_bytes`: call again from each range's `next_entry` until that is past
         the range. Give it at most `LEDGERS_PER_CALL_MAX` ranges.

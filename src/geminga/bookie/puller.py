@@ -14,8 +14,11 @@ from geminga.errors import GemingaError, InvalidError
 from geminga.wire.bookie_messages import Progress, Pulled, Span, Wanted
 from geminga.wire.run import Run
 
-PULLS_AT_ONCE_MAX = 2
+PULLS_AT_ONCE_MAX = 3
+PIECE_BYTES = 7 << 19  # Two make a full commit. A pull holds one as it fetches the next.
 PULL_BYTES_WHEN_BUSY = 1 << 20
+REST_PER_WORK_WHEN_BUSY = 1
+REST_S_MAX = 1.0  # A longer pull has waited for a silent source, and used nothing.
 FETCHES_AT_ONCE_MAX = 64
 FETCH_BYTES_MIN = 32 << 10
 FETCH_TIMEOUT_S = 30.0
@@ -27,7 +30,6 @@ SILENT_S = 1.0
 class _Job:
     wanted: Wanted
     next_entry: int
-    runs: list[Run] = field(default_factory=list)
     missing: list[Span] = field(default_factory=list)
     problem: str = ""
 
@@ -39,6 +41,9 @@ class _Job:
         self.problem = self.problem or problem
 
 
+_Piece = list[tuple[_Job, Run]]
+
+
 class Puller:
     def __init__(self, bookie: BookieId, storage: Storage, pool: BookiePool) -> None:
         """The pool is started by the first pull, since most bookies never need it."""
@@ -48,6 +53,7 @@ class Puller:
         self._pool_started = False
         self._starting = asyncio.Lock()
         self._slots = asyncio.Semaphore(PULLS_AT_ONCE_MAX)
+        self._turn_when_busy = asyncio.Lock()
 
     async def close(self) -> None:
         await self._pool.close()
@@ -60,52 +66,74 @@ class Puller:
                 await self._pool.start()
                 self._pool_started = True
         async with self._slots:
-            if refusal := self._storage.refusal():
-                raise type(refusal)(str(refusal))
-            loop, busy = asyncio.get_running_loop(), self._storage.busy
-            max_bytes = min(max_bytes, PULL_BYTES_WHEN_BUSY if busy else PULL_BYTES)
-            jobs = [_Job(each, each.first_entry) for each in wanted]
-            await _Fetch(self._bookie, self._storage.index, self._pool, max_bytes).run(jobs)
-            began_s = loop.time()
-            pulled = await self._store(jobs)
-            if busy:  # Writers get at least half of the disk's time.
-                await asyncio.sleep(loop.time() - began_s)
-            return pulled
+            if not self._storage.busy:
+                return await self._copy(wanted, min(max_bytes, PULL_BYTES))
+            async with self._turn_when_busy:
+                loop = asyncio.get_running_loop()
+                began_s = loop.time()
+                pulled = await self._copy(wanted, min(max_bytes, PULL_BYTES_WHEN_BUSY))
+                await asyncio.sleep(
+                    min((loop.time() - began_s) * REST_PER_WORK_WHEN_BUSY, REST_S_MAX)
+                )
+                return pulled
 
-    async def _store(self, jobs: list[_Job]) -> Pulled:
-        fetched = [(job, run) for job in jobs for run in job.runs]
-        refusals = await self._storage.copy_in([run for _, run in fetched])
-        copied_bytes = copied_entries = 0
-        for place, (job, run) in enumerate(fetched):
+    async def _copy(self, wanted: Sequence[Wanted], max_bytes: int) -> Pulled:
+        if refusal := self._storage.refusal():
+            raise type(refusal)(str(refusal))
+        jobs = [_Job(each, each.first_entry) for each in wanted]
+        fetch = _Fetch(self._bookie, self._storage.index, self._pool, jobs, max_bytes)
+        stored: list[tuple[int, int]] = []  # Each run's bytes and entries.
+        piece = await fetch.next_piece()
+        while piece:
+            async with asyncio.TaskGroup() as tasks:
+                storing = tasks.create_task(self._store(piece))
+                piece = [] if self._storage.busy else await fetch.next_piece()
+            stored += storing.result()
+        progress = [Progress(job.next_entry, sorted(job.missing), job.problem) for job in jobs]
+        return Pulled(progress, sum(size for size, _ in stored), sum(count for _, count in stored))
+
+    async def _store(self, piece: _Piece) -> list[tuple[int, int]]:
+        refusals = await self._storage.copy_in([run for _, run in piece])
+        stored = []
+        for place, (job, run) in enumerate(piece):
             if refusal := refusals.get(place):
                 job.miss(run.first_entry, run.last_entry, f"bookie {self._bookie}: {refusal}")
             else:
-                copied_bytes += len(run.data)
-                copied_entries += run.count
-        self._storage.counters.pulled_bytes += copied_bytes
-        progress = [Progress(job.next_entry, sorted(job.missing), job.problem) for job in jobs]
-        return Pulled(progress, copied_bytes, copied_entries)
+                stored.append((len(run.data), run.count))
+                self._storage.counters.pulled_bytes += len(run.data)
+        return stored
 
 
 class _Fetch:
-    """Gathers in memory, up to a budget, what one pull is to store."""
+    """Gathers what one pull is to store, until its bytes or its time are spent."""
 
-    def __init__(self, bookie: BookieId, index: Index, pool: BookiePool, max_bytes: int) -> None:
+    def __init__(
+        self, bookie: BookieId, index: Index, pool: BookiePool, jobs: list[_Job], max_bytes: int
+    ) -> None:
         self._bookie = bookie
         self._index = index
         self._pool = pool
-        self._room_bytes = max(1, max_bytes)
-        self._piece_bytes = self._room_bytes
+        self._jobs = jobs
+        self._left_bytes = max(1, max_bytes)
+        self._deadline_s = asyncio.get_running_loop().time() + FETCH_TIMEOUT_S
         self._failed: dict[BookieId, str] = {}  # Not asked again in this pull.
+        self._piece: _Piece = []
+        self._room_bytes = self._read_bytes = 0  # Left in the piece, and the most for one read.
 
-    async def run(self, jobs: list[_Job]) -> None:
-        count = max(1, min(len(jobs), FETCHES_AT_ONCE_MAX, self._room_bytes // FETCH_BYTES_MIN))
-        self._piece_bytes = self._room_bytes // count
+    async def next_piece(self) -> _Piece:
+        """Empty once the pull is over."""
+        jobs = [job for job in self._jobs if job.next_entry <= job.wanted.last_entry]
+        self._room_bytes = size_bytes = min(self._left_bytes, PIECE_BYTES)
+        count = max(1, min(len(jobs), FETCHES_AT_ONCE_MAX, size_bytes // FETCH_BYTES_MIN))
+        self._read_bytes = size_bytes // count
         queue = iter(jobs)
         with suppress(TimeoutError):
-            async with asyncio.timeout(FETCH_TIMEOUT_S), asyncio.TaskGroup() as fetchers:
+            async with asyncio.timeout_at(self._deadline_s), asyncio.TaskGroup() as fetchers:
                 for _ in range(count):
                     fetchers.create_task(self._work_through(queue))
+        self._left_bytes -= size_bytes - self._room_bytes
+        piece, self._piece = self._piece, []
+        return piece
 
     async def _work_through(self, queue: Iterator[_Job]) -> None:
         for job in queue:
@@ -127,14 +155,14 @@ class _Fetch:
                 problems.append(self._failed[source.id])
                 continue
             try:
-                max_bytes = min(self._piece_bytes, self._room_bytes)
+                max_bytes = min(self._read_bytes, self._room_bytes)
                 found = await source.read(job.wanted.ledger_id, first_entry, last_entry, max_bytes)
             except GemingaError as error:
                 self._failed[source.id] = str(error)
                 problems.append(str(error))
                 continue
             if found.runs:
-                job.runs += found.runs
+                self._piece += [(job, run) for run in found.runs]
                 self._room_bytes -= sum(len(run.data) for run in found.runs)
                 return found.runs[-1].last_entry + 1
             problems.append(
