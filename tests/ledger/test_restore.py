@@ -9,11 +9,19 @@ from hypothesis import strategies as st
 from geminga.bookie.client import PullRange
 from geminga.bookie.drop_orders import DROPS_PREFIX, drop_order
 from geminga.bookie.identity import BookieId
+from geminga.bookie.registry import KNOWN_PREFIX, LEDGER_COUNTER_KEY
 from geminga.errors import ConflictError, InvalidError, UnavailableError
 from geminga.ledger import rebuild
 from geminga.ledger.backup import Backup, read_backup, take_backup, write_backup
 from geminga.ledger.errors import LedgerFencedError, LostEntriesError, RolledBackError
-from geminga.ledger.records import Fragment, LedgerMetadata, LedgerState, Quorums, ledger_key
+from geminga.ledger.records import (
+    LEDGERS_PREFIX,
+    Fragment,
+    LedgerMetadata,
+    LedgerState,
+    Quorums,
+    ledger_key,
+)
 from geminga.metadata.identity import IDENTITY_KEY, ClusterIdentity, initialise
 from geminga.metadata.store import Transaction
 from geminga.metadata.values import encode
@@ -182,16 +190,50 @@ async def test_a_restore_that_is_cut_short_blocks_changes_until_it_is_repeated(
     await (await early.create()).write()
 
 
+@pytest.mark.parametrize("prefix", [LEDGERS_PREFIX, LEDGER_COUNTER_KEY, KNOWN_PREFIX])
 @simulated
-async def test_a_damaged_record_is_replaced_by_the_backups(world):
+async def test_a_damaged_record_is_replaced_by_the_backups(world, prefix):
     cluster, client, log = await start_writer(world)
     await log.write(5)
     closed = await log.close()
     backup = await take_backup(cluster.store, 0)
-    await cluster.store.commit(Transaction(write={ledger_key(log.id): b"1 {"}))
+    key = next(key for key in backup.values if key.startswith(prefix))
+    await cluster.store.commit(Transaction(write={key: b"1 {"}))
     await restore(world, backup)
+    assert (await cluster.store.get(key)).value != b"1 {"
     assert cluster.stored(log.id) == closed
     await client.verify(log.id, 4)
+    await (await client.create()).write()
+
+
+@simulated
+async def test_a_ledger_written_off_without_a_newer_bookie_is_found_by_the_next_restore(world):
+    cluster, client, log = await start_writer(world, 1, (1, 1, 1))
+    await log.write(5)
+    await log.close()
+    backup, (source,) = await take_backup(cluster.store, 0), log.ensemble
+    target = await cluster.start_bookie("b2")
+    await asyncio.sleep(1)
+    pull = client.ledgers.pool.client(target.id).pull([PullRange(log.id, 0, 4, [source])])
+    await client.process.run(pull)
+    await cluster.store.commit(drop_order(source, log.id))
+    await asyncio.sleep(5)
+    cluster.process("b2").crash()
+    await lose_store(world)
+    assert ids((await restore(world, backup)).deleted) == [log.id]
+    await cluster.start_bookie("b2")
+    assert ids((await restore(world, backup)).moved) == [log.id]
+    await (await cluster.client("reader")).verify(log.id, 4)
+
+
+@pytest.mark.parametrize("key", [ledger_key(99), "topics/a/b/c", "chains/1/log/1"])
+@simulated
+async def test_a_record_that_was_backed_up_damaged_holds_up_no_other(world, key):
+    cluster, _, log = await start_writer(world)
+    await log.write(5)
+    await cluster.store.commit(Transaction(write={key: b"1 {"}))
+    await restore(world, await take_backup(cluster.store, 0))
+    assert cluster.stored(log.id).last_entry == 4
 
 
 @simulated

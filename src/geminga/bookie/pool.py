@@ -41,7 +41,8 @@ class BookiePool:
         self._runtime = runtime
         self._cluster = cluster
         self._live = Mirror(store, LIVE_PREFIX, Registration)
-        self._known = Mirror(store, KNOWN_PREFIX, KnownBookie)
+        # One damaged record must not keep every node from starting, or a restore from running.
+        self._known = Mirror(store, KNOWN_PREFIX, KnownBookie, skip_damaged=True)
         self._clients: dict[BookieId, BookieClient] = {}
         self._channels: dict[BookieId, Channel] = {}
         self._callbacks: list[Callable[[], None]] = []

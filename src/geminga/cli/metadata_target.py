@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from geminga.bookie.pool import BookiePool
-from geminga.bookie.registry import KNOWN_PREFIX, ledger_counter
+from geminga.bookie.registry import KNOWN_PREFIX, LEDGER_COUNTER_KEY
 from geminga.bookie.server import Bookie, BookieConfig
 from geminga.broker.ownership import BROKERS_PREFIX
 from geminga.errors import ConflictError, InvalidError
@@ -19,6 +19,7 @@ from geminga.ledger.restore import Restore
 from geminga.metadata.connect import open_store, parse_url
 from geminga.metadata.presence import LEASE_TTL_S
 from geminga.metadata.store import MetadataStore
+from geminga.metadata.values import encode
 from geminga.node import setting_table as table
 from geminga.node.broker_nodes import STANDALONE, STANDALONE_BOOKIE
 from geminga.node.folders import LAYOUT_FILE, STORE_FILE, hold_folder
@@ -74,7 +75,8 @@ class Target:
             await pool.start()
             restore = Restore(store, backup, pool, runtime.wall_clock_ms(), place_state_ledgers)
             # Brokers that were started with the bookies, midway, can neither make nor delete.
-            if not standalone and await ledger_counter(store) != RESTORING:
+            counter = await store.get(LEDGER_COUNTER_KEY)
+            if not standalone and not (counter and counter.value == encode(RESTORING)):
                 await _require_no_brokers(store)
             await restore.plan()
             await restore.call_bookies()

@@ -3,7 +3,7 @@
 import gzip
 import re
 import zlib
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import BinaryIO, NamedTuple, TypeVar
 
 import msgspec
@@ -13,7 +13,7 @@ from geminga.errors import InvalidError, UnavailableError
 from geminga.ledger.ids import RESTORING, UNFINISHED_RESTORE
 from geminga.metadata.identity import IDENTITY_KEY, ClusterIdentity, load_identity
 from geminga.metadata.store import ABSENT, TRANSACTION_BYTES_MAX, MetadataStore, Record
-from geminga.metadata.values import decode, encode, in_other_format
+from geminga.metadata.values import DamagedValueError, decode, encode, in_other_format
 
 FORMAT_VERSION = 1
 FORMAT_LINE = b"geminga metadata backup %d\n" % FORMAT_VERSION
@@ -37,11 +37,13 @@ class Backup(NamedTuple):
 
 
 def decode_all(values: dict[str, bytes], prefix: str, kind: type[T]) -> dict[str, T]:
-    return {
-        key: decode(Record(key, value, ABSENT), kind)
-        for key, value in values.items()
-        if key.startswith(prefix)
-    }
+    """Leaves out what is damaged, which must not keep the rest from being restored."""
+    decoded = {}
+    for key, value in values.items():
+        if key.startswith(prefix):
+            with suppress(DamagedValueError):
+                decoded[key] = decode(Record(key, value, ABSENT), kind)
+    return decoded
 
 
 async def take_backup(store: MetadataStore, now_ms: int) -> Backup:

@@ -77,13 +77,14 @@ class Restore:
         async with aclosing(self._store.snapshot()) as records:
             present = {record.key: record.value async for record in records}
         self._require_same_cluster(present)
-        self._counter = max(self._backed_up_counter, _counter_in(present))
+        with suppress(DamagedValueError):
+            self._counter = max(self._counter, _counter_in(present))
         # An old drop order may name a copy that has since become the only one.
         values = {k: v for k, v in self.backup.values.items() if not k.startswith(DROPS_PREFIX)}
         for key, value in present.items():
             # A bookie's own record is newer, and the end of a closed ledger never moves.
             with suppress(DamagedValueError):
-                if key.startswith(KNOWN_PREFIX) or (
+                if (key.startswith(KNOWN_PREFIX) and _decode(present, key, KnownBookie)) or (
                     key.startswith(LEDGERS_PREFIX)
                     and (_decode(present, key, LedgerMetadata).closed or key not in values)
                 ):
@@ -190,6 +191,8 @@ class Restore:
         for old in self._ledgers(holdings):
             held, key = holdings.get(old.ledger_id, {}), ledger_key(old.ledger_id)
             new = rebuild.relocated(old if old.closed else await self._closed(old, held), held)
+            if new.losses and rebuild.first_missing(whole := replace(new, losses=()), held) is None:
+                new = whole  # An earlier run wrote it off, without the bookie that has it.
             missing = rebuild.first_missing(new, held)
             lacking = missing is not None or not old.closed
             if lacking and not held and self._have_answered(old.fragments[0], old):

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import Generic, NamedTuple, TypeVar
 
 from geminga.metadata.store import IMPOSSIBLE, Change, HistoryCompactedError, MetadataStore
-from geminga.metadata.values import UnreadableValueError, decode
+from geminga.metadata.values import DamagedValueError, UnreadableValueError, decode
 from geminga.runtime.tasks import Tasks, until_available
 
 log = logging.getLogger(__name__)
@@ -25,12 +25,15 @@ class _Sighting(NamedTuple):
 class Mirror(Generic[T]):
     """Keys are named without the prefix. While the store is away, the last values stay."""
 
-    def __init__(self, store: MetadataStore, prefix: str, kind: type[T]) -> None:
+    def __init__(
+        self, store: MetadataStore, prefix: str, kind: type[T], *, skip_damaged: bool = False
+    ) -> None:
         self.values: dict[str, T] = {}
         self.revisions: dict[str, int] = {}
         self._store = store
         self._prefix = prefix
         self._kind = kind
+        self._skip_damaged = skip_damaged
         self._callbacks: list[Callable[[list[str]], None]] = []
         self._tasks = Tasks()
         # Reads overtake the watch. Every key is known as of `_as_of` at least, and those in
@@ -121,7 +124,8 @@ class Mirror(Generic[T]):
             self.values[name] = decode(state, self._kind)
         except UnreadableValueError as error:
             log.warning("%s", error)
-            self._unreadable[name] = str(error)
+            if not (self._skip_damaged and isinstance(error, DamagedValueError)):
+                self._unreadable[name] = str(error)
             return False
         self.revisions[name] = state.revision
         return True
