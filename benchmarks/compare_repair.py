@@ -9,7 +9,7 @@ import asyncio
 import os
 import subprocess
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -21,11 +21,8 @@ from benchmarks.table import Row
 from geminga.bookie.registry import ledger_counter
 from geminga.demo.sandbox import geminga
 from geminga.demo.waiting import check
-from geminga.ledger.client import LedgerClient
-from geminga.metadata.connect import open_store
-from geminga.metadata.identity import load_identity
 from geminga.repair.records import WORK_PREFIX, Control
-from geminga.repair.storage import Storage
+from geminga.repair.storage import open_storage
 from geminga.runtime.real import real_runtime
 from interop.pulsar_peer import LIGHT_JVM
 from tests.repair.bulk import plant
@@ -157,23 +154,17 @@ async def _publish_during_repair(system, options, table):
 
 @asynccontextmanager
 async def _planted(sandbox, url, bookies, ledgers):
-    async with AsyncExitStack() as closers:
-        store = await open_store(url)
-        closers.push_async_callback(store.close)
-        runtime = real_runtime()
-        client = LedgerClient(runtime, store, await load_identity(store))
-        closers.push_async_callback(client.close)
-        await client.start()
-        scene = _Scene(sandbox, url, list(bookies), ledgers, store, client, runtime)
+    async with open_storage(real_runtime(), url) as storage:
+        scene = _Scene(sandbox, url, list(bookies), ledgers, storage)
         await scene.plant()
         yield scene
 
 
 class _Scene:
-    def __init__(self, sandbox, url, bookies, ledgers, store, client, runtime):
+    def __init__(self, sandbox, url, bookies, ledgers, storage):
         self._sandbox, self._url, self._bookies, self._ledgers = sandbox, url, bookies, ledgers
-        self._store, self._client, self._pool = store, client, client.pool
-        self._storage = Storage(runtime, store, client)
+        self._store, self._client, self._pool = storage.store, storage.ledgers, storage.pool
+        self._storage = storage
 
     async def plant(self):
         first = await ledger_counter(self._store) + 1

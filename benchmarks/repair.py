@@ -11,18 +11,15 @@ import sys
 import tempfile
 import time
 from argparse import ArgumentParser
-from contextlib import AsyncExitStack, ExitStack, closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from geminga.demo.nodes import Node
 from geminga.demo.sandbox import Sandbox, geminga
-from geminga.ledger.client import LedgerClient
-from geminga.metadata.connect import open_store
-from geminga.metadata.identity import load_identity
 from geminga.repair.audit import Audit
 from geminga.repair.evacuation import Evacuation
 from geminga.repair.records import WORK_PREFIX, Control
-from geminga.repair.storage import Storage
+from geminga.repair.storage import Storage, open_storage
 from geminga.runtime.real import real_runtime
 from tests.repair.bulk import plant
 from tests.support.etcd import EtcdCluster
@@ -42,14 +39,8 @@ async def measure(sandbox: Sandbox, url: str, count: int, entries: int, entry_by
     geminga("init", "--cluster", "bench", "--metadata", url)
     flags = ("--metadata", url, "--autorecovery", "false")
     bookies = [sandbox.node("bookie", *flags) for _ in range(3)]
-    async with AsyncExitStack() as closers:
-        store = await open_store(url)
-        closers.push_async_callback(store.close)
-        runtime = real_runtime()
-        ledgers = LedgerClient(runtime, store, await load_identity(store))
-        closers.push_async_callback(ledgers.close)
-        await ledgers.start()
-        storage = Storage(runtime, store, ledgers)
+    async with open_storage(real_runtime(), url) as storage:
+        store, ledgers = storage.store, storage.ledgers
         await plant(store, ledgers, list(ledgers.pool.live), count, entries, entry_bytes)
 
         began_s = time.monotonic()

@@ -2,16 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import AsyncExitStack, aclosing
+from contextlib import aclosing
 from pathlib import Path
 
 from geminga.admin.bookkeeper_shell import parse
-from geminga.ledger.client import LedgerClient
-from geminga.metadata.connect import open_store
-from geminga.metadata.identity import load_identity
 from geminga.node.protection import tool_runtime
 from geminga.node.settings import metadata_access
-from geminga.repair.storage import Storage
+from geminga.repair.storage import open_storage
 
 
 def run_here(
@@ -26,15 +23,11 @@ def run_here(
     access = metadata_access(config)
 
     async def run() -> None:
-        async with AsyncExitStack() as closers:
-            store = await open_store(url, create=False, access=access)
-            closers.push_async_callback(store.close)
-            runtime = tool_runtime(config, tls_ca)
-            ledgers = LedgerClient(runtime, store, await load_identity(store))
-            closers.push_async_callback(ledgers.close)
-            await ledgers.start()
-            async with aclosing(command.run(Storage(runtime, store, ledgers))) as lines:
-                async for line in lines:
-                    emit(line)
+        async with (
+            open_storage(tool_runtime(config, tls_ca), url, access) as storage,
+            aclosing(command.run(storage)) as lines,
+        ):
+            async for line in lines:
+                emit(line)
 
     asyncio.run(run())

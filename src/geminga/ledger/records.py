@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from geminga.bookie.identity import BookieId
 from geminga.errors import InvalidError
+from geminga.wire.bookie_messages import LAST_POSSIBLE_ENTRY as LAST_POSSIBLE_ENTRY
+from geminga.wire.bookie_messages import NO_ENTRY as NO_ENTRY
 
 LEDGERS_PREFIX = "ledgers/"
 DRAINS_PREFIX = "drains/"  # Then a bookie's name.
 RACKS_PREFIX = "racks/"  # Likewise.
 
-NO_ENTRY = -1
-LAST_POSSIBLE_ENTRY = (1 << 62) - 1
 LAST_POSSIBLE_LEDGER = (1 << 63) - 1
 WRITE_QUORUM_MAX = 16
 

@@ -30,9 +30,7 @@ COMPLAINTS_SHOWN_MAX = 4
 
 class Roster:
     def __init__(self, runtime: Runtime, store: MetadataStore, pool: BookiePool) -> None:
-        self.sites: dict[
-            BookieId, Site
-        ] = {}  # Every known bookie that is not retired, in id order.
+        self.sites: dict[BookieId, Site] = {}  # In id order. Retired bookies are left out.
         self.health = BookieHealth(pool, self._survey)
         self.short_of_space = False
         self._runtime = runtime

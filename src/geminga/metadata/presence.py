@@ -182,7 +182,6 @@ class Election:
         lead: Callable[[], Coroutine[Any, Any, None]],
         ttl_s: int = LEASE_TTL_S,
     ) -> None:
-        self.leading = False
         self._store = store
         self._key = key
         self._candidate = candidate
@@ -215,12 +214,10 @@ class Election:
 
     async def _hold_office(self, revision: int) -> None:
         term = Tasks()
-        self.leading = True
         try:
             deposed = term.spawn(wait_for_change(self._store, self._key, revision))
             await asyncio.wait(
                 [deposed, term.spawn(self._lead())], return_when=asyncio.FIRST_COMPLETED
             )
         finally:
-            self.leading = False
             await term.close()

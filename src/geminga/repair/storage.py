@@ -1,6 +1,7 @@
 """The cluster's storage, as the auditor, a worker or an operator's command sees it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from geminga.bookie.identity import BookieId
@@ -10,6 +11,8 @@ from geminga.ledger.client import LedgerClient
 from geminga.ledger.errors import RolledBackError
 from geminga.ledger.placement import Site
 from geminga.ledger.records import Drain
+from geminga.metadata.connect import StoreAccess, open_store
+from geminga.metadata.identity import load_identity
 from geminga.metadata.store import MetadataStore
 from geminga.repair.plan import Planner
 from geminga.runtime import Runtime
@@ -74,3 +77,17 @@ class Storage:
                 f"it has {', '.join(listed[:BOOKIES_NAMED_MAX]) or 'none'}{more}"
             )
         return tuple(it.id for it in known if it.id.name == names[0])
+
+
+@asynccontextmanager
+async def open_storage(
+    runtime: Runtime, metadata_url: str, access: StoreAccess | None = None
+) -> AsyncIterator[Storage]:
+    """For a program that is no node of the cluster."""
+    async with AsyncExitStack() as closers:
+        store = await open_store(metadata_url, create=False, access=access)
+        closers.push_async_callback(store.close)
+        ledgers = LedgerClient(runtime, store, await load_identity(store))
+        closers.push_async_callback(ledgers.close)
+        await ledgers.start()
+        yield Storage(runtime, store, ledgers)
