@@ -84,6 +84,24 @@ async def test_producers_wait_for_a_backlog_over_its_quota_to_be_consumed(world,
 
 
 @simulated
+async def test_a_client_that_attaches_finds_expired_what_is_in_its_way_and_no_more(world):
+    region = await start_region(world)
+    for name in "rs":
+        await subscribed(region, subscription=name)
+    await region.publish(numbered(50))
+    await asyncio.sleep(10)
+    await region.first.process.run(region.first.broker._workers[1].close())  # No more rounds.
+    subscriptions = region.served().subscriptions.values()
+    await region.set_policies(ttl_s=5)
+    await region.application().producer()
+    assert await backlog(region) == []
+    assert [each.dropped for each in subscriptions] == [0, 50]
+    await region.set_policies(size_quota=Quota(500, QuotaAction.HOLD))
+    await region.application().producer()
+    assert [each.dropped for each in subscriptions] == [50, 50]
+
+
+@simulated
 async def test_eviction_keeps_the_newest_that_fit(world):
     region = await start_region(world)
     await subscribed(region)

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 
+from geminga.errors import NotFoundError
 from geminga.wire.names import TopicName
 from tests.broker.cluster import numbered, start_region
 from tests.simulation.world import simulated
@@ -26,6 +28,21 @@ async def test_topics_are_spread_over_the_brokers(world):
     region = await start_region(world, brokers=3)
     await attach_to_all(region)
     assert spread(region) == [4, 4, 4]
+
+
+@simulated
+async def test_all_who_ask_for_a_topic_at_once_share_one_attempt_to_open_it(world):
+    node = (await start_region(world)).first
+    topics, ownership = node.broker.topics, node.broker.ownership
+
+    async def ask(flags):
+        asked = (topics.get(TOPICS[0], create=create) for create in flags)
+        return await asyncio.gather(*asked, return_exceptions=True)
+
+    with patch.object(ownership, "acquire", wraps=ownership.acquire) as acquire:
+        *refused, served = await node.process.run(ask([*50 * [False], True]))
+    assert {*map(type, refused)} == {NotFoundError}
+    assert (served.name, acquire.call_count) == (TOPICS[0], 2)
 
 
 @simulated

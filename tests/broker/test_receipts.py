@@ -4,9 +4,11 @@ import asyncio
 
 import pytest
 
+from geminga.broker.producing import await_turn
 from geminga.catalog.clusters import control_links
 from geminga.demo.witness import connect, read_all
 from geminga.errors import UnavailableError
+from geminga.runtime.tasks import until_available
 from geminga.wire import client_protocol_pb2 as pb
 from tests.broker.cluster import TOPIC, numbered, start_pair, start_region
 from tests.simulation.world import simulated
@@ -109,6 +111,28 @@ async def test_a_message_damaged_on_its_way_is_stored_before_its_successors(worl
     connection.write = damage_once
     await app.send(producer, numbered(6))
     assert await region.read_all() == numbered(6)
+
+
+@pytest.mark.parametrize("asks_early", [False, True])
+@simulated
+async def test_a_name_is_free_only_once_all_that_its_holder_sent_is_stored(world, asks_early):
+    region = await start_region(world)
+    app = region.application()
+    producer = await app.producer(name="orders")
+    served = region.served()
+
+    async def stored_at_its_turn():
+        await asyncio.sleep(0.01 if asks_early else 0.15)
+        await until_available(lambda: await_turn(served, "orders"))
+        return served.topic.chain.end
+
+    world.network.link("a-bookie1", region.first.process).delay_s = 0.2
+    successor = region.first.process.spawn(stored_at_its_turn())
+    for payload in numbered(3):
+        app.send(producer, [payload])
+        await asyncio.sleep(0.03)
+    app.process.kill()
+    assert await successor == 3
 
 
 @simulated

@@ -91,42 +91,45 @@ class KeyedDispatcher(SpreadDispatcher):
 
     def _take_from(self, owner: Consumer, queue: BitMap64) -> bool:
         start = queue.min()
-        end, piece = self.cursor.next_unacked(start), None
-        if end == start:
-            if (piece := self.feed.piece(start)) is None:
-                return False
-            end = min(piece.end, start + min(owner.framer.permits, STEP_ENTRIES_MAX))
-        taken = queue & span(start, min(end, queue.max() + 1))
+        if self.cursor.is_acked(start):
+            self._unqueue(queue, self.cursor.next_unacked(start))
+            return True
+        if (piece := self.feed.piece(start)) is None:
+            return False
+        most = min(owner.framer.permits, STEP_ENTRIES_MAX)
+        end = min(piece.end, queue[most]) if most < len(queue) else piece.end
+        offsets = list(self._unqueue(queue, end) - self.cursor.acked)
+        slots = leading_slots(piece.run, piece.first_offset, offsets, END_OF_TIME_MS)
+        self._route(piece, offsets, slots)
+        return True
+
+    def _unqueue(self, queue: BitMap64, end: int) -> BitMap64:
+        taken = queue & span(queue.min(), min(end, queue.max() + 1))
         queue -= taken
         self._waiting_entries -= len(taken)
-        if piece:
-            offsets = list(taken - self.cursor.acked)
-            self._route(
-                piece,
-                offsets,
-                leading_slots(piece.run, piece.first_offset, offsets, END_OF_TIME_MS),
-            )
-        return True
+        return taken
 
     def _route(self, piece: Piece, offsets: Sequence[int], slots: list[int]) -> None:
         """As many of the offsets as there are slots."""
         holds, owners = self._count_holds(), self._owners
-        slot_at = dict(zip(offsets, slots, strict=False))
         shares: defaultdict[Consumer | None, list[int]] = defaultdict(list)
-        for offset, slot in slot_at.items():
+        for offset, slot in zip(offsets, slots, strict=False):
             if holds and slot in holds:
                 self._draining[slot].add(offset)
                 self._waiting_entries += 1
             else:
                 shares[owners[slot]].append(offset)
+                self._slots[offset] = slot
         for owner, share in shares.items():
             queue = self._queued[owner]
             # Only what is older than all that waits may pass the queue.
             ahead = share[: bisect_left(share, queue.min())] if queue else share
             sent = self._deliver_some(owner, piece, ahead) if owner else 0
-            self._slots.update({offset: slot_at[offset] for offset in share[:sent]})
-            queue.update(share[sent:])
-            self._waiting_entries += len(share) - sent
+            if waiting := share[sent:]:
+                queue.update(waiting)
+                self._waiting_entries += len(waiting)
+                for offset in waiting:
+                    del self._slots[offset]
 
     def _deliver_some(self, owner: Consumer, piece: Piece, offsets: list[int]) -> int:
         sent = 0
