@@ -124,23 +124,25 @@ class _Fetch:
         """Empty once the pull is over."""
         jobs = [job for job in self._jobs if job.next_entry <= job.wanted.last_entry]
         self._room_bytes = size_bytes = min(self._left_bytes, PIECE_BYTES)
+        # What little is left of a piece is not worth a read, if another piece follows.
+        slack_bytes = size_bytes // 8 if self._left_bytes > size_bytes else 0
         count = max(1, min(len(jobs), FETCHES_AT_ONCE_MAX, size_bytes // FETCH_BYTES_MIN))
         self._read_bytes = size_bytes // count
         queue = iter(jobs)
         with suppress(TimeoutError):
             async with asyncio.timeout_at(self._deadline_s), asyncio.TaskGroup() as fetchers:
                 for _ in range(count):
-                    fetchers.create_task(self._work_through(queue))
+                    fetchers.create_task(self._work_through(queue, slack_bytes))
         self._left_bytes -= size_bytes - self._room_bytes
         piece, self._piece = self._piece, []
         return piece
 
-    async def _work_through(self, queue: Iterator[_Job]) -> None:
+    async def _work_through(self, queue: Iterator[_Job], slack_bytes: int) -> None:
         for job in queue:
             ledger_id, last_entry = job.wanted.ledger_id, job.wanted.last_entry
             while gap := self._index.next_gap(ledger_id, job.next_entry, last_entry):
                 job.next_entry = gap[0]
-                if self._room_bytes <= 0:
+                if self._room_bytes <= slack_bytes:
                     break
                 job.next_entry = await self._fetch(job, *gap)
             else:

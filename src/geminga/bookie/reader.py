@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from itertools import compress, groupby, islice
+from itertools import chain, compress, groupby, islice
 from operator import attrgetter
 
 from geminga.bookie.commits import Row
@@ -95,12 +95,12 @@ class Reader:
     async def _read_stretch(self, segment: Segment, stretch: Stretch, room_bytes: int) -> list[Run]:
         rows = await self._rows(segment, stretch)
         entry = stretch.first_entry
-        if not rows or rows[0].first_entry > entry:
-            last_entry = rows[0].first_entry - 1 if rows else stretch.last_entry
+        if (first := next(rows, None)) is None or first.first_entry > entry:
+            last_entry = first.first_entry - 1 if first else stretch.last_entry
             self._note(segment, [stretch._replace(last_entry=last_entry)])
             return []
         chosen: list[Row] = []
-        for row in rows:
+        for row in chain([first], rows):
             if chosen and (row.first_entry != entry or row.size_bytes > room_bytes):
                 break
             chosen.append(row)
@@ -113,12 +113,12 @@ class Reader:
                 runs.append(run)
         return runs
 
-    async def _rows(self, segment: Segment, stretch: Stretch) -> list[Row]:
+    async def _rows(self, segment: Segment, stretch: Stretch) -> Iterator[Row]:
         try:
             return await segment.rows(*stretch)
         except OSError as error:
             self._require_disk_fault(error)
-            return []
+            return iter(())
 
     async def _fetch(self, segment: Segment, rows: Sequence[Row]) -> list[Run | None]:
         start = rows[0].offset

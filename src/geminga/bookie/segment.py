@@ -81,7 +81,7 @@ class Segment:
         self.run_count += 1
         self.run_bytes += row.size_bytes
 
-    async def rows(self, ledger_id: int, first_entry: int, last_entry: int) -> list[Row]:
+    async def rows(self, ledger_id: int, first_entry: int, last_entry: int) -> Iterator[Row]:
         """The runs that overlap a range, in order; only the first of them if there are many."""
         while self._unsaved is None:
             pages = range(len(self._pages) // _PAGE.size)
@@ -89,16 +89,16 @@ class Segment:
             end = bisect_right(pages, (ledger_id, last_entry), key=self._page_key)
             data = await self._read_pages(first, min(end, first + PAGES_PER_LOOKUP_MAX))
             if data is not None:
-                return [
+                return (
                     Row(*cells)
                     for cells in _ROW.iter_unpack(data)
                     if cells[0] == ledger_id and first_entry - cells[2] < cells[1] <= last_entry
-                ]
+                )
         rows = self._unsaved.get(ledger_id, [])
         start = max(0, bisect_right(rows, first_entry, key=_first_entry) - 1)
         end = bisect_right(rows, last_entry, key=_first_entry)
         end = min(end, start + PAGES_PER_LOOKUP_MAX * PAGE_ROWS)
-        return [row for row in rows[start:end] if row.last_entry >= first_entry]
+        return (row for row in rows[start:end] if row.last_entry >= first_entry)
 
     async def all_rows(self) -> list[Row]:
         while self._unsaved is None:
