@@ -71,8 +71,9 @@ class Api:
             for part in (catalog, sync):
                 await part.start()
                 stack.push_async_callback(part.close)
-        modules = (permissions, clusters, tenants, namespaces, schemas)
-        return [route for module in modules for route in module.routes(catalog, sync)]
+        modules = (permissions, clusters, tenants, namespaces)
+        routes = [route for module in modules for route in module.routes(catalog, sync)]
+        return routes + schemas.routes(catalog, sync, lambda _: asyncio.sleep(0, False))
 
     def _caller(self, source):
         async def call(target, payload):

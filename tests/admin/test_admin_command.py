@@ -117,7 +117,6 @@ def test_a_mistake_gets_one_line_that_names_it(admin):
         ("topics offload t", 2, "tiered storage is not supported"),
         ("widgets list", 2, "'widgets' is not a group"),
         ("namespaces set-backlog-quota public/default -p producer_exception", 1, "either --limit"),
-        ("schemas get non-persistent://a/b/c", 2, "only its clients"),
         ("namespaces set-publish-rate public/default -m 5", 2, "not a command that Geminga supp"),
         ("namespaces create orders", 2, "write TENANT/NAMESPACE"),
         ("namespaces set-clusters public/default", 2, "-c/--clusters"),

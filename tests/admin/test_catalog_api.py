@@ -128,6 +128,7 @@ REFUSALS = [
     ("POST", f"{ORDERS}/persistence", persistence(2, 2, 2, 1.5), 405, "-r 0"),
     ("POST", f"{ORDERS}/deduplication", None, 400, "Expected `bool`"),
     ("PUT", f"{ORDERS}/schemaCompatibilityStrategy", "SOME", 400, "FULL_TRANSITIVE"),
+    ("PUT", f"{ORDERS}/schemaAutoUpdateCompatibilityStrategy", "x", 400, "FullTransitive"),
     ("POST", f"{ORDERS}/permissions/role", [], 400, "Give the actions"),
     ("POST", f"{ORDERS}/permissions/a%0Ab", ["produce"], 412, "control characters"),
     ("POST", f"{ORDERS}2/permissions/role", ["produce"], 404, "Namespace does not exist"),
@@ -203,7 +204,9 @@ def test_tenants_and_namespaces_come_and_go(api):
     ],
 )
 def test_a_policy_is_set_read_and_removed(api, method, path, key, value):
-    assert api("GET", f"{ORDERS}/{path}") == (204, None)
+    # pulsar-admin fails on an empty answer for these two.
+    unset = {"schemaCompatibilityStrategy": (200, "UNDEFINED"), "encryptionRequired": (200, False)}
+    assert api("GET", f"{ORDERS}/{path}") == unset.get(path, (204, None))
     assert api(method, f"{ORDERS}/{path}", value) == (204, None)
     assert api("GET", f"{ORDERS}/{path}") == (200, value)
     assert api("GET", ORDERS)[1][key] == value
@@ -211,6 +214,17 @@ def test_a_policy_is_set_read_and_removed(api, method, path, key, value):
     assert key not in api("GET", ORDERS)[1]
     assert api("PUT", f"{ORDERS}2", {key: value})[0] == 204
     assert api("GET", f"{ORDERS}2/{path}") == (200, value)
+
+
+def test_the_older_spelling_of_the_strategy_is_the_same_policy(api):
+    old, new = (f"{ORDERS}/schema{it}CompatibilityStrategy" for it in ("AutoUpdate", ""))
+    assert api("GET", old) == (200, "Full")
+    for name, strategy in (
+        ("BackwardTransitive", "BACKWARD_TRANSITIVE"),
+        ("AutoUpdateDisabled", "ALWAYS_INCOMPATIBLE"),
+    ):
+        assert api("PUT", old, name)[0] == 204
+        assert [api("GET", it)[1] for it in (old, new)] == [name, strategy]
 
 
 def test_the_defaults_that_admin_libraries_send_ask_for_nothing(api):

@@ -3,13 +3,19 @@
 import json
 import re
 from datetime import datetime
+from urllib.request import urlopen
 
 import pulsar
 import pytest
 
+from geminga.admin.topic_stats import mark_under_replicated
 from geminga.cli.http import AdminClient, RefusedError
 from geminga.demo.witness import connect, numbered, publish, read_all
+from geminga.metadata.store import Transaction
+from geminga.metadata.values import encode
+from geminga.repair.records import State, Work, work_key
 from tests.admin.commands import runner
+from tests.simulation.metadata import MemoryStore
 
 RECEIVE_TIMEOUT_MS = 60_000
 
@@ -37,6 +43,10 @@ def path(topic):
 
 def subscription(admin, topic):
     return json.loads(admin(f"topics stats {topic}"))["subscriptions"]["s"]
+
+
+def internal_stats(admin, topic):
+    return json.loads(admin(f"topics stats-internal {topic}"))
 
 
 @pytest.mark.parametrize(
@@ -174,6 +184,8 @@ def test_expiry_takes_only_what_is_old_enough_or_named(admin, standalone, topic)
     assert admin(f"topics expire-messages {topic} -s s -p {ledger}:2") == "Expired 3 entries\n"
     assert admin(f"topics expire-messages {topic} -s s -p {ledger}:4 -e") == "Expired 1 entry\n"
     assert admin(f"topics expire-messages-all-subscriptions {topic} -t 0") == "Expired 16 entries\n"
+    stats = subscription(admin, topic)
+    assert (stats["totalMsgExpired"], stats["msgRateExpired"] > 0) == (6, True)
     admin(f"topics unload {topic}")
     assert subscription(admin, topic)["msgBacklog"] == 0
 
@@ -227,7 +239,15 @@ def test_internal_stats_show_holes_and_ledger_metadata(admin, client, standalone
         f"{it}:0",
         f"[({it}:1..{it}:3],({it}:4..{it}:5]]",
     )
-    assert "metadata" not in json.loads(admin(f"topics stats-internal {topic}"))["ledgers"][0]
+    assert (cursor["readPosition"], ledger["underReplicated"]) == (f"{it}:1", False)
+    consumer = client.subscribe(topic, "s", pulsar.ConsumerType.Shared)
+    assert [consumer.receive(RECEIVE_TIMEOUT_MS).data() for _ in range(2)] == [b"m#1", b"m#4"]
+    assert internal_stats(admin, topic)["cursors"]["s"]["readPosition"] == f"{it}:6"
+    admin(f"topics unload {topic}")
+    publish(standalone.broker_url, topic, ["one more"])
+    reopened = internal_stats(admin, topic)
+    assert [each["entriesAddedCounter"] for each in (stats, reopened)] == [6, 1]
+    assert "metadata" not in reopened["ledgers"][0]
 
 
 def test_non_persistent_topics_are_listed_and_found_apart(admin, client, rest, namespace):
@@ -244,6 +264,66 @@ def test_non_persistent_topics_are_listed_and_found_apart(admin, client, rest, n
     assert rest("GET", listing).json() == [lasting]
     assert sorted(rest("GET", f"{listing}?mode=ALL").json()) == sorted(everything)
     assert admin(f"topics lookup {fleeting}") == admin(f"topics lookup {lasting}")
+
+
+def test_a_non_persistent_topic_has_schemas_of_its_own(
+    admin, client, standalone, namespace, tmp_path
+):
+    fleeting, lasting = (f"{domain}://{namespace}/t" for domain in ("non-persistent", "persistent"))
+
+    def type_at_pulsar_s_path():
+        with urlopen(f"{standalone.http_url}/admin/v2/schemas/{namespace}/t/schema") as answer:
+            return json.load(answer)["type"]
+
+    client.create_producer(fleeting, schema=pulsar.schema.StringSchema())
+    assert type_at_pulsar_s_path() == "STRING"
+    admin(f"topics create {lasting}")
+    (file := tmp_path / "schema.json").write_text('{"type": "INT32"}')
+    admin(f"topics set-schema-compatibility-strategy {lasting} -s FORWARD")
+    assert '"FORWARD"' in admin(f"schemas compatibility {lasting} -f {file}")
+    admin(f"schemas upload {lasting} -f {file}")
+    assert type_at_pulsar_s_path() == "INT32"
+    assert json.loads(admin(f"schemas get {fleeting}"))["type"] == "STRING"
+    admin(f"schemas delete {fleeting}")
+    assert "404" in admin(f"schemas get {fleeting}", status=1)
+    assert json.loads(admin(f"schemas get {lasting}"))["type"] == "INT32"
+
+
+def test_subscriptions_are_cleared_and_deleted_throughout_a_namespace(
+    admin, rest, standalone, namespace
+):
+    def removed(suffix):
+        answer = rest("POST", f"/admin/v2/namespaces/{namespace}/{suffix}")
+        return int(answer.headers["X-Geminga-Removed"])
+
+    for topic, names in (("t", ("s", "a/b")), ("u", ("s",)), ("v", ())):
+        for name in names:
+            admin(f"topics create-subscription {namespace}/{topic} -s {name}")
+        publish(standalone.broker_url, f"{namespace}/{topic}", numbered("m", 3))
+    assert removed("0x00000000_0xffffffff/clearBacklog/a%2Fb") == 3
+    assert [removed("clearBacklog") for _ in range(2)] == [6, 0]
+    removed("unsubscribe/s")
+    assert [admin(f"topics subscriptions {namespace}/{it}") for it in "tu"] == ["a/b\n", ""]
+
+
+async def test_a_ledger_is_under_replicated_while_repair_lists_a_missing_copy():
+    store, ledgers = MemoryStore(), [{"ledgerId": number} for number in range(3)]
+    for number, missing in enumerate([("b1",), ()]):
+        work = Work(number, "", 0, missing, 1, 0, State.READY)
+        await store.commit(Transaction(write={work_key(number): encode(work)}))
+    await mark_under_replicated(store, ledgers)
+    assert [ledger["underReplicated"] for ledger in ledgers] == [True, False, False]
+
+
+def test_an_entry_is_found_by_its_place_or_time(rest, standalone, topic):
+    publish(standalone.broker_url, topic, numbered("m", 3))
+    examine = f"{path(topic)}/examinemessage"
+    assert rest("GET", examine).body == b"m#2"
+    assert rest("GET", f"{examine}?initialPosition=earliest&messagePosition=2").body == b"m#1"
+    assert rest("GET", f"{path(topic)}/messageid/5").json()["entryId"] == 0
+    for target in (f"{examine}?messagePosition=4", f"{path(topic)}/messageid/{1 << 50}"):
+        with pytest.raises(RefusedError, match="Message not found"):
+            rest("GET", target)
 
 
 def test_a_namespace_is_one_bundle(admin, rest, standalone, namespace):
@@ -279,7 +359,11 @@ def test_what_is_not_supported_is_refused_by_name(admin, rest, topic):
         ("PUT", f"{path(topic)}/offload", "Tiered storage"),
         ("POST", f"{path(topic)}/maxProducers", "maxProducers"),
         ("POST", "/admin/v2/brokers/configuration/maxMessageSize/5", "restart"),
+        ("DELETE", f"{path(topic)}/truncate", "clear-backlog"),
+        ("PUT", f"{path(topic)}2", "properties"),
+        ("PUT", f"{path(topic)}2/partitions", "properties"),
+        ("PUT", f"{path(topic)}/subscription/s", "properties"),
     ]:
         with pytest.raises(RefusedError, match=words) as refusal:
-            rest(method, target)
+            rest(method, target, {"partitions": 2, "properties": {"team": "a"}})
         assert refusal.value.status == 405

@@ -35,26 +35,27 @@ SHOP = NamespaceName("shop", "orders")
 TOPIC = f"persistent://{SHOP}/placed"
 # None shows no credentials. The last two have every right that there is, but somewhere else.
 OUTSIDERS = (None, "stranger", "neighbour", "cluster:north")
-VALUES = {"tenant": "shop", "namespace": "orders", "topic": "placed"}
+VALUES = {"tenant": "shop", "namespace": "orders", "topic": "placed", "bundle": "0x0_0x1"}
 
 OPEN = {
     "GET /healthz",
     "GET /readyz",
     "GET /heartbeat",
+    "GET /status.html",
     "GET /",
     "GET /console/x",
     "GET /geo/active/N",
 }
+SCHEMAS = ("schemas/N/placed", "T")
 LOOKING = {
     "GET /lookup/v2/topic/T",
     "GET /lookup/v2/topic/T/bundle",
     *(f"GET T/{it}" for it in ("partitions", "stats", "internalStats", "partitioned-stats")),
     "GET T/partitioned-internalStats",
-    *(f"GET schemas/N/placed/{it}" for it in ("schema", "schema/x", "schemas")),
-    "POST schemas/N/placed/compatibility",
-    "POST schemas/N/placed/version",
+    *(f"GET {at}/{it}" for at in SCHEMAS for it in ("schema", "schema/x", "schemas")),
+    *(f"POST {at}/{it}" for at in SCHEMAS for it in ("compatibility", "version")),
 }
-PRODUCING = {"POST schemas/N/placed/schema"}
+PRODUCING = {f"POST {at}/schema" for at in SCHEMAS}
 CONSUMING = {
     "GET persistent/N",
     "GET persistent/N/partitioned",

@@ -32,6 +32,10 @@ def routes(
         reason = obstacle()
         return web.Response(status=503 if reason else 200, text=f"{reason or 'ok'}\n")
 
+    async def in_rotation(_: web.Request) -> web.Response:
+        reason = obstacle()
+        return web.Response(status=503 if reason else 200, text=reason or "OK")
+
     async def metrics(_: web.Request) -> web.Response:
         from geminga.admin.exposition import CONTENT_TYPE, render  # Loaded at the first scrape.
 
@@ -45,6 +49,7 @@ def routes(
     return [
         web.get("/healthz", alive),
         web.get("/readyz", ready),
+        web.get("/status.html", in_rotation),  # Pulsar's, for load balancers.
         web.get("/metrics", metrics),
         web.get("/metrics/", metrics),  # Pulsar's own path, which scrape configs name.
     ]

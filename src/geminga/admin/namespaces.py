@@ -11,7 +11,7 @@ from geminga.admin.server import ADMIN, namespace_of, no_content, query_flag, re
 from geminga.catalog import namespaces
 from geminga.catalog.catalog import Catalog
 from geminga.catalog.records import Names, Overridable
-from geminga.errors import UnsupportedError
+from geminga.errors import InvalidError, UnsupportedError
 from geminga.geo.config_sync import ConfigSync
 
 NAMESPACE = ADMIN + "/namespaces/{tenant}/{namespace}"
@@ -81,12 +81,17 @@ def routes(catalog: Catalog, config_sync: ConfigSync) -> list[web.AbstractRouteD
         await namespaces.set_clusters(catalog, name, await read_body(request, Names | None) or ())
         return await changed(config_sync, str(name))
 
-    by_path = {policy.path: policy for policy in policies.SUPPORTED}
+    by_path = {policy.path: policy for policy in (*policies.SUPPORTED, policies.OLD_STRATEGY)}
     return [
         *table,
         policy_routes.refusals(NAMESPACE, policies.UNSUPPORTED),
         *policy_routes.routes(NAMESPACE, _NamespacePolicies(catalog, config_sync), by_path),
     ]
+
+
+def check_bundle(request: web.Request) -> None:
+    if request.match_info.get("bundle", BUNDLE).lower() != BUNDLE:
+        raise InvalidError(f"Invalid bundle range: a namespace has one bundle, {BUNDLE}")
 
 
 class _NamespacePolicies:

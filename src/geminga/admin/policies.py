@@ -26,6 +26,18 @@ SIZE_QUOTA, AGE_QUOTA = "destination_storage", "message_age"
 # Pulsar's clients read these into 32 and 64 bits.
 INT_MAX, LONG_MAX = (1 << 31) - 1, (1 << 63) - 1
 
+_OLD_STRATEGY_NAMES = {it: it.name.title().replace("_", "") for it in SchemaStrategy} | {
+    SchemaStrategy.ALWAYS_INCOMPATIBLE: "AutoUpdateDisabled"
+}
+_REFUSED_OPERATIONS = {
+    "backlogSize": "`topics stats` shows a backlog's size",
+    "internal-info": "`topics stats-internal` shows a topic's ledgers and cursors",
+    "properties": "namespaces, topics and subscriptions keep none",
+    "property": "namespaces, topics and subscriptions keep none",
+    "trim": "what retention no longer keeps is deleted unasked",
+    "truncate": "use `topics clear-backlog`, and a retention of 0",
+}
+
 
 class RetentionData(Struct):
     minutes: int = field(name="retentionTimeInMinutes")
@@ -59,6 +71,7 @@ class Policy(NamedTuple):
     field: str  # Of the catalog's record.
     parse: Callable[[Any], object]
     show: Callable[[Any], object]
+    unset: object = None  # What a namespace answers if it has none.
 
     def read(self, given: object) -> object:
         try:
@@ -97,6 +110,13 @@ def _strategy(given: object) -> SchemaStrategy | None:
         choices = ", ".join(SchemaStrategy.__members__)
         raise HttpError(400, f"{name[:80]!r} is not a compatibility strategy: use one of {choices}")
     return SchemaStrategy.__members__.get(name)
+
+
+def _old_strategy(given: object) -> SchemaStrategy:
+    strategies = {name.lower(): strategy for strategy, name in _OLD_STRATEGY_NAMES.items()}
+    if (name := msgspec.convert(given, str).strip().lower()) not in strategies:
+        raise HttpError(400, f"The strategy is one of {', '.join(_OLD_STRATEGY_NAMES.values())}")
+    return strategies[name]
 
 
 def _amount(what: str, most: int, given: object, least: int = 0) -> int:
@@ -195,6 +215,7 @@ SUPPORTED = [
         "schema_strategy",
         _strategy,
         lambda strategy: strategy.name,
+        "UNDEFINED",
     ),
     _number("messageTTL", "messageTTL", "message_ttl_in_seconds", "ttl_s"),
     _number(
@@ -224,10 +245,23 @@ SUPPORTED = [
         _auto_creation,
         _shown_auto_creation,
     ),
-    Policy("encryptionRequired", "", "encryption_required", "encryption_required", _flag, bool),
+    Policy(
+        "encryptionRequired", "", "encryption_required", "encryption_required", _flag, bool, False
+    ),
 ]
 
-# Each one's path under a namespace, and its key in the JSON of a whole namespace.
+# The older spelling of the strategy, and the only one that pulsarctl has.
+OLD_STRATEGY = Policy(
+    "schemaAutoUpdateCompatibilityStrategy",
+    "",
+    "",
+    "schema_strategy",
+    _old_strategy,
+    _OLD_STRATEGY_NAMES.get,
+    "Full",
+)
+
+# Each one's path under a namespace, and its key in the JSON of a whole namespace if any.
 UNSUPPORTED = {
     "allowedClusters": "allowed_clusters",
     "antiAffinity": "antiAffinityGroup",
@@ -237,6 +271,7 @@ UNSUPPORTED = {
     "dispatchRate": "topicDispatchRate",
     "entryFilters": "entryFilters",
     "inactiveTopicPolicies": "inactive_topic_policies",
+    "isAllowAutoUpdateSchema": "",
     "maxConsumersPerSubscription": "max_consumers_per_subscription",
     "maxConsumersPerTopic": "max_consumers_per_topic",
     "maxProducersPerTopic": "max_producers_per_topic",
@@ -247,6 +282,7 @@ UNSUPPORTED = {
     "offloadThreshold": "offload_threshold",
     "offloadThresholdInSeconds": "offload_threshold_in_seconds",
     "properties": "properties",
+    "property": "",
     "publishRate": "publishMaxMessageRate",
     "replicatorDispatchRate": "replicatorDispatchRate",
     "resourcegroup": "resource_group_name",
@@ -280,6 +316,7 @@ UNSUPPORTED_ON_TOPICS = (
     "subscriptionDispatchRate",
     "subscriptionExpirationTime",
     "subscriptionTypesEnabled",
+    *_REFUSED_OPERATIONS,
 )
 
 
@@ -290,10 +327,18 @@ def unsupported(policy: str) -> UnsupportedError:
         return UnsupportedError(
             f"The {policy} policy is not supported: use `geminga geo limit A:B 50MB/s`"
         )
+    if instead := _REFUSED_OPERATIONS.get(policy):
+        return UnsupportedError(f"Pulsar's {policy} is not supported: {instead}")
     supported = ", ".join(known.path for known in SUPPORTED)
     return UnsupportedError(
         f"The {policy} policy is not supported. These are: replication, backlogQuota, {supported}"
     )
+
+
+def refuse_properties(given: object) -> None:
+    """Admin libraries send an empty map when there are none."""
+    if given:
+        raise unsupported("properties")
 
 
 def quota_policy(kind: str) -> Policy:
@@ -315,7 +360,7 @@ def shown_policies(record: Overridable) -> dict[str, object]:
 
 def read_policies(body: dict[str, Any]) -> dict[str, object]:
     """The catalog's fields for the JSON of a whole namespace."""
-    for key in UNSUPPORTED.values():
+    for key in filter(None, UNSUPPORTED.values()):
         if _asks_for_something(body.get(key)):
             raise unsupported(key)
     if body.get("is_allow_auto_update_schema") is False:

@@ -30,6 +30,8 @@ def routes(base: str, holder: Holder, by_path: dict[str, Policy]) -> list[web.Ro
     def one(path: str, policy: Policy) -> list[web.RouteDef]:
         async def get(request: web.Request) -> web.Response:
             value = await shown(request, policy)
+            if value is None and "topic" not in request.match_info:
+                value = policy.unset
             return no_content() if value is None else reply(value)
 
         async def change(request: web.Request) -> web.Response:

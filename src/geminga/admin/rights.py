@@ -15,10 +15,11 @@ _NAMED_PARTS = ("domain", "tenant", "namespace", "topic", "policy")
 _DOMAIN = "(persistent|non-persistent|DOMAIN)"
 _NAMESPACE = "/admin/v2/namespaces/TENANT/NAMESPACE"
 _TOPIC = f"/admin/v2/{_DOMAIN}/TENANT/NAMESPACE/TOPIC"
-_SCHEMA = "/admin/v2/schemas/TENANT/NAMESPACE/TOPIC"
+_SCHEMA = "/admin/v2/(schemas|DOMAIN)/TENANT/NAMESPACE/TOPIC"
 _POLICY = (
     "(replication|retention|persistence|deduplication|deduplicationEnabled|messageTTL|backlogQuota"
-    "|backlogQuotaMap|schemaCompatibilityStrategy|autoTopicCreation|compactionThreshold"
+    "|backlogQuotaMap|schema(AutoUpdate)?CompatibilityStrategy|autoTopicCreation"
+    "|compactionThreshold"
     "|encryptionRequired|maxUnackedMessagesPerConsumer|maxUnackedMessagesPerSubscription"
     "|maxUnackedMessagesOnConsumer|maxUnackedMessagesOnSubscription|permissions|permissions/_)"
 )
@@ -27,7 +28,7 @@ _CURSOR_MOVE = "(resetcursor|resetcursor/_|skip/_|skip_all|expireMessages|expire
 # `_` is any other variable part. None is for routes that are open to all, and show no data.
 _RULES: dict[Right | None, list[str]] = {
     None: [
-        "GET /(healthz|readyz|heartbeat)",
+        "GET /(healthz|readyz|heartbeat|status[.]html)",
         "GET /(console/_)?",
         "GET /geo/active/TENANT/NAMESPACE",
     ],
@@ -54,6 +55,8 @@ _RULES: dict[Right | None, list[str]] = {
         f"(PUT|POST|DELETE) {_TOPIC}/(partitions|unload|terminate|terminate/partitions)",
         f"(GET|PUT|POST|DELETE) ({_NAMESPACE}|{_TOPIC})/POLICY_",  # Each is refused by name.
         f"GET {_NAMESPACE}/bundles",
+        f"POST {_NAMESPACE}(/_)?/(clearBacklog|clearBacklog/_|unsubscribe/_)",
+        f"POST {_TOPIC}/createMissedPartitions",
         f"(GET|PUT) {_TOPIC}/(compaction|durable-subscriptions)",
         f"DELETE {_TOPIC}/policies",
         f"POST {_TOPIC}/all_subscription/expireMessages/_",

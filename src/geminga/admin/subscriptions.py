@@ -1,14 +1,20 @@
 """Pulsar's REST paths for a topic's subscriptions."""
 
+from collections import defaultdict
+from functools import partial
 from typing import Annotated
+from urllib.parse import quote
 
 from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from geminga.admin.server import query_flag, read_body, topic_of
+from geminga.admin.namespaces import NAMESPACE, check_bundle
+from geminga.admin.policies import refuse_properties
+from geminga.admin.server import namespace_of, query_flag, read_body, topic_of
 from geminga.admin.topic_requests import (
     TOPIC,
+    Forwarded,
     Merge,
     Operation,
     Outcome,
@@ -24,6 +30,7 @@ from geminga.wire.ids import LATEST
 from geminga.wire.names import TopicName, check_free_name
 
 SUBSCRIPTION = TOPIC + "/subscription/{subscription}"
+_OF_A_NAMESPACE = ("clearBacklog", "clearBacklog/{subscription}", "unsubscribe/{subscription}")
 
 Long = Annotated[int, Meta(ge=-LATEST, le=LATEST)]
 
@@ -33,6 +40,7 @@ class Start(Struct, rename="camel"):
     entry_id: Long = 0
     batch_index: Long = -1
     excluded: bool = False
+    properties: dict[str, str] | None = None
 
     async def place(self, served: ServedTopic, request: web.Request) -> tuple[int, int]:
         """The first offset wanted and, if only a part of that batch is, a bit for each message."""
@@ -68,7 +76,8 @@ def routes(requests: TopicRequests) -> list[web.RouteDef]:
 
     async def create(request: web.Request) -> web.StreamResponse:
         """Like a consumer's first use, it makes the topic if the policies allow that."""
-        await read_body(request, Start | None)
+        start: Start = await read_body(request, Start | None) or Start()
+        refuse_properties(start.properties)
         check_free_name("subscription", request.match_info["subscription"])
         topic, broker = topic_of(request), requests.broker
         if not await broker.discovery.partitions_for_client(topic, create=True):
@@ -79,6 +88,11 @@ def routes(requests: TopicRequests) -> list[web.RouteDef]:
     return [
         web.put(SUBSCRIPTION, create),
         *(
+            web.post(f"{NAMESPACE}{bundle}/{path}", partial(api.on_namespace, path))
+            for bundle in ("", "/{bundle:0[xX][^/]*}")
+            for path in _OF_A_NAMESPACE
+        ),
+        *(
             web.route(method, path, requests.handler(do, merge))
             for method, path, do, merge in table
         ),
@@ -87,7 +101,34 @@ def routes(requests: TopicRequests) -> list[web.RouteDef]:
 
 class _Subscriptions:
     def __init__(self, requests: TopicRequests) -> None:
+        self._requests = requests
         self._served = requests.served
+
+    async def on_namespace(self, path: str, request: web.Request) -> web.Response:
+        """Clears or deletes a subscription on each topic that has it, or else clears them all."""
+        check_bundle(request)
+        on_each, only = self._requests.on_each, request.match_info.get("subscription")
+        topics = await self._requests.broker.discovery.topics(namespace_of(request))
+        listed = await on_each(
+            topics, partial(self.names, request), Forwarded("GET", "subscriptions")
+        )
+        holders = defaultdict[str, list[TopicName]](list)
+        for topic, names in zip(topics, listed, strict=True):
+            for name in names.body:
+                if only in (None, name) and name != COMPACTION_CURSOR:
+                    holders[name].append(topic)
+        outcomes = [Outcome(removed=0)]
+        for name, some in holders.items():
+            suffix = f"subscription/{quote(name, safe='')}"
+            if path.startswith("unsubscribe"):
+                here, forwarded = partial(self._delete, name, False), Forwarded("DELETE", suffix)
+            else:
+                here, forwarded = (
+                    partial(self._skip, name, None),
+                    Forwarded("POST", f"{suffix}/skip_all"),
+                )
+            outcomes += await on_each(some, here, forwarded)
+        return total_removed(outcomes).response()
 
     async def names(self, _: web.Request, topic: TopicName) -> Outcome:
         return Outcome(sorted((await self._served(topic)).subscriptions))
@@ -104,9 +145,13 @@ class _Subscriptions:
         return await _saved(served, None)
 
     async def delete(self, request: web.Request, topic: TopicName) -> Outcome:
+        force = query_flag(request, "force")
+        return await self._delete(request.match_info["subscription"], force, topic)
+
+    async def _delete(self, name: str, force: bool, topic: TopicName) -> Outcome:
         served = await self._served(topic)
-        subscription = served.subscription(request.match_info["subscription"])
-        if subscription.consumers and not query_flag(request, "force"):
+        subscription = served.subscription(name)
+        if subscription.consumers and not force:
             raise InvalidError(
                 "Subscription has active connected consumers: close them, or force it"
             )
@@ -124,11 +169,15 @@ class _Subscriptions:
         return await _reset(served, request, offset)
 
     async def skip(self, request: web.Request, topic: TopicName) -> Outcome:
+        entries = number_in(request, "number") if "number" in request.match_info else None
+        return await self._skip(request.match_info["subscription"], entries, topic)
+
+    async def _skip(self, name: str, entries: int | None, topic: TopicName) -> Outcome:
+        _refuse_compaction(name)
         served = await self._served(topic)
-        subscription = _movable(served, request)
-        counted = "number" in request.match_info
-        entries = number_in(request, "number") if counted else subscription.backlog
-        return await _saved(served, subscription.skip(entries))
+        subscription = served.subscription(name)
+        wanted = subscription.backlog if entries is None else entries
+        return await _saved(served, subscription.skip(wanted))
 
     async def expire(self, request: web.Request, topic: TopicName) -> Outcome:
         served = await self._served(topic)

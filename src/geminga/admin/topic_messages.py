@@ -1,4 +1,4 @@
-"""Pulsar's REST paths that show one stored entry: by its id, or by its place in a backlog."""
+"""Pulsar's REST paths that show one stored entry: by its id, its time, or its place."""
 
 import json
 from base64 import b64encode
@@ -7,9 +7,10 @@ from typing import Any
 
 from aiohttp import web
 
-from geminga.admin.server import reply
+from geminga.admin.server import HttpError, reply
 from geminga.admin.subscriptions import SUBSCRIPTION
-from geminga.admin.topic_requests import TOPIC, TopicRequests, iso_time, number_in
+from geminga.admin.topic_requests import TOPIC, TopicRequests, iso_time, number_in, whole_number
+from geminga.admin.topic_stats import shown_id
 from geminga.broker.served import ServedTopic
 from geminga.client.payloads import batch_members, decompress, split_entry
 from geminga.errors import NotFoundError, UnsupportedError
@@ -39,7 +40,27 @@ def routes(requests: TopicRequests) -> list[web.RouteDef]:
             raise NotFoundError(f"Message not found: {served.name} has no {ledger_id}:{entry_id}")
         return await _entry(request, served, place.offset)
 
+    async def examine(request: web.Request) -> web.Response:
+        served = await requests.served(await requests.owned(request))
+        side = request.query.get("initialPosition", "latest").lower()
+        if side not in ("earliest", "latest"):
+            raise HttpError(400, "The parameter initialPosition must be earliest or latest")
+        place = whole_number(request.query.get("messagePosition", "1"))
+        offsets = range(served.topic.chain.start, served.topic.chain.end)
+        if not 1 <= place <= len(offsets):
+            raise NotFoundError(f"Message not found: {served.name} has {len(offsets)} entries")
+        return await _entry(request, served, offsets[-place if side == "latest" else place - 1])
+
+    async def id_at_time(request: web.Request) -> web.Response:
+        served = await requests.served(await requests.owned(request))
+        offset = await served.topic.reader.offset_at_time(number_in(request, "number"))
+        if offset >= served.topic.chain.end:
+            raise NotFoundError("Message not found: none was published at or after that time")
+        return reply(shown_id(served.ids.message_id(offset)))
+
     return [
+        web.get(f"{TOPIC}/examinemessage", examine),
+        web.get(f"{TOPIC}/messageid/{{number}}", id_at_time),
         web.get(f"{SUBSCRIPTION}/position/{{number}}", peek),
         web.get(f"{TOPIC}/ledger/{{ledger}}/entry/{{entry}}", by_id),
     ]

@@ -129,7 +129,10 @@ class TopicRequests:
 
 def number_in(request: web.Request, name: str) -> int:
     """From a part of the path."""
-    text = request.match_info[name]
+    return whole_number(request.match_info[name])
+
+
+def whole_number(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= LATEST):
         raise HttpError(400, f"{text[:80]!r} must be a whole number, zero or above")
     return int(text)

@@ -17,17 +17,21 @@ from geminga.admin.topic_requests import (
     iso_time,
 )
 from geminga.broker.consumer import Consumer
+from geminga.broker.dispatch.base import Dispatcher
 from geminga.broker.dispatch.ordered import OrderedDispatcher
 from geminga.broker.dispatch.spread import SpreadDispatcher
 from geminga.broker.producer import Producer
-from geminga.broker.served import ServedTopic
+from geminga.broker.served import Link, ServedTopic
 from geminga.broker.subscription import Subscription
 from geminga.errors import NotFoundError
 from geminga.geo.inbound import InboundLink
+from geminga.metadata.store import MetadataStore, StoreUnavailableError
+from geminga.repair.records import WORK_PREFIX, work_in, work_key
 from geminga.topic.chain import Span
-from geminga.topic.cursor import Cursor
+from geminga.topic.cursor import LINK_CURSOR_PREFIX, Cursor
 from geminga.topic.meter import Meter
 from geminga.topic.records import ChainLink
+from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.names import TopicName
 
 Stats = dict[str, Any]
@@ -43,6 +47,8 @@ def routes(requests: TopicRequests) -> list[web.RouteDef]:
 
     async def internal(request: web.Request, topic: TopicName) -> Outcome:
         found = _internal_stats(await requests.served(topic))
+        if topic.persistent:
+            await mark_under_replicated(requests.broker.catalog.store, found["ledgers"])
         if query_flag(request, "metadata") and topic.persistent:
             for ledger in found["ledgers"]:
                 with suppress(NotFoundError):  # Trimmed meanwhile.
@@ -51,7 +57,7 @@ def routes(requests: TopicRequests) -> list[web.RouteDef]:
         return Outcome(found)
 
     async def last_id(_: web.Request, topic: TopicName) -> Outcome:
-        return Outcome(await last_message_id(await requests.served(topic)))
+        return Outcome(shown_id(await (await requests.served(topic)).ids.last()))
 
     async def of_each(request: web.Request, operation: Operation, suffix: str) -> Stats:
         partitions = await requests.partitions(topic := topic_of(request))
@@ -80,20 +86,19 @@ def routes(requests: TopicRequests) -> list[web.RouteDef]:
     ]
 
 
-async def last_message_id(served: ServedTopic) -> Stats:
-    last = await served.ids.last()
+def shown_id(message_id: pb.MessageId) -> Stats:
     return {
-        "ledgerId": last.ledger_id,
-        "entryId": last.entry_id,
-        "partitionIndex": last.partition,
-        "batchIndex": last.batch_index,
+        "ledgerId": message_id.ledger_id,
+        "entryId": message_id.entry_id,
+        "partitionIndex": message_id.partition,
+        "batchIndex": message_id.batch_index,
     }
 
 
 async def topic_stats(served: ServedTopic) -> Stats:
     topic, subscriptions = served.topic, list(served.subscriptions.values())
     producers = list(served.inflow.producers.values())
-    replication = {target: await link.stats() for target, link in list(served.links.items())}
+    replication = {target: await _outbound(link) for target, link in list(served.links.items())}
     for link in producers:
         if isinstance(link, InboundLink):
             replication.setdefault(link.source.cluster, {}).update(
@@ -115,6 +120,14 @@ async def topic_stats(served: ServedTopic) -> Stats:
     if reason := topic.appender.blocked_reason:
         stats["blockedReason"] = reason
     return _with_average(stats)
+
+
+async def _outbound(link: Link) -> Stats:
+    """Nothing comes in, unless a link from that cluster is attached and says otherwise."""
+    stats = _rates("In", Meter()) | await link.stats()
+    if "outboundConnectedSince" in stats:
+        stats["outboundConnectedSince"] = iso_time(stats["outboundConnectedSince"])
+    return stats
 
 
 def _rates(direction: str, meter: Meter) -> Stats:
@@ -154,6 +167,7 @@ def _publisher(producer: Producer) -> Stats:
 
 def _subscription(subscription: Subscription) -> Stats:
     dispatcher = subscription.dispatcher
+    delayed = dispatcher.delayed.count if isinstance(dispatcher, SpreadDispatcher) else 0
     consumers = [
         {
             "consumerName": consumer.name,
@@ -167,6 +181,10 @@ def _subscription(subscription: Subscription) -> Stats:
     stats = {
         **_traffic("Out", subscription.sent),
         "msgBacklog": subscription.backlog,
+        "msgBacklogNoDelayed": subscription.backlog - delayed,
+        "msgDelayed": delayed,
+        "msgRateExpired": subscription.expired.rates().messages_per_s,
+        "totalMsgExpired": subscription.expired.messages,
         "unackedMessages": sum(map(subscription.unacked_entries, subscription.consumers)),
         "type": subscription.kind_name,
         "consumers": consumers,
@@ -174,11 +192,9 @@ def _subscription(subscription: Subscription) -> Stats:
         "durable": subscription.durable,
         "isReplicated": subscription.replicated,
         "replicated": subscription.replicated,
+        "subscriptionProperties": {},  # None are kept.
         "entriesDroppedByPolicy": subscription.dropped,
     }
-    if isinstance(dispatcher, SpreadDispatcher):
-        delayed = dispatcher.delayed.count
-        stats |= {"msgDelayed": delayed, "msgBacklogNoDelayed": subscription.backlog - delayed}
     if isinstance(dispatcher, OrderedDispatcher) and dispatcher.active:
         stats["activeConsumerName"] = dispatcher.active.name
     if dispatcher and dispatcher.feed.stall_reason:
@@ -205,6 +221,21 @@ def _position(served: ServedTopic, offset: int) -> str:
     return "{}:{}".format(*served.ids.shown(offset))
 
 
+def _read_position(served: ServedTopic, cursor: Cursor) -> str:
+    """The next entry to be read. Past the last one, as in Pulsar, it is that one's id plus 1."""
+    reader: Link | Dispatcher | None
+    if cursor.is_link:
+        reader = served.links.get(cursor.name.removeprefix(LINK_CURSOR_PREFIX))
+    else:
+        reader = served.subscriptions[cursor.name].dispatcher
+    chain = served.topic.chain
+    offset = cursor.next_unacked(max(reader.read_offset if reader else 0, chain.start))
+    if offset < chain.end:
+        return _position(served, offset)
+    ledger_id, entry_id = served.ids.shown(chain.end - 1)
+    return f"{ledger_id}:{entry_id + 1}"
+
+
 def _cursor(served: ServedTopic, cursor: Cursor) -> Stats:
     end = served.topic.chain.end
     ranges: list[str] = []
@@ -215,6 +246,8 @@ def _cursor(served: ServedTopic, cursor: Cursor) -> Stats:
         first = cursor.unacked_until(after, end)
     return {
         "markDeletePosition": _position(served, cursor.mark - 1),
+        "readPosition": _read_position(served, cursor),
+        "properties": {},
         "individuallyDeletedMessages": f"[{','.join(ranges)}{',...' * (first < end)}]",
         "entriesAckedBeyondMark": len(cursor.acked),
         "backlog": cursor.backlog(end),
@@ -222,13 +255,28 @@ def _cursor(served: ServedTopic, cursor: Cursor) -> Stats:
 
 
 def _ledger(held: Span | ChainLink) -> Stats:
-    return {"ledgerId": held.ledger_id, "entries": held.entries, "size": held.size_bytes}
+    return {
+        "ledgerId": held.ledger_id,
+        "entries": held.entries,
+        "size": held.size_bytes,
+        "offloaded": False,
+    }
+
+
+async def mark_under_replicated(store: MetadataStore, ledgers: list[Stats]) -> None:
+    """As the auditor last found them. The rest of the stats are served without the store."""
+    with suppress(StoreUnavailableError):
+        any_listed = (await store.page(WORK_PREFIX, limit=1)).records
+        for ledger in ledgers:
+            listed = await store.get(work_key(ledger["ledgerId"])) if any_listed else None
+            ledger["underReplicated"] = bool(listed and work_in(listed).missing)
 
 
 def _internal_stats(served: ServedTopic) -> Stats:
     """Positions are ids as clients see them, while ledgers have the ids that bookies know."""
     topic, chain = served.topic, served.topic.chain
     stats = {
+        "entriesAddedCounter": chain.end - served.opened_at,
         "numberOfEntries": chain.end - chain.start,
         "totalSize": chain.bytes_from(0),
         "currentLedgerEntries": topic.appender.ledger_entries,
@@ -236,6 +284,7 @@ def _internal_stats(served: ServedTopic) -> Stats:
         "lastConfirmedEntry": _position(served, chain.end - 1),
         "state": "ClosedLedger" if topic.appender.ledger_id is None else "LedgerOpened",
         "ledgers": list(map(_ledger, chain.spans)),
+        "schemaLedgers": [],  # Schemas are in the metadata store.
         "cursors": {name: _cursor(served, it) for name, it in topic.state.cursors.items()},
     }
     if topic.state.standing.terminated:

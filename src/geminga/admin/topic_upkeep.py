@@ -6,7 +6,7 @@ from aiohttp import web
 
 from geminga.admin.server import reply, topic_of
 from geminga.admin.topic_requests import TOPIC, Forwarded, Outcome, TopicRequests, total_removed
-from geminga.admin.topic_stats import last_message_id
+from geminga.admin.topic_stats import shown_id
 from geminga.errors import UnsupportedError
 from geminga.wire.names import TopicName
 
@@ -17,7 +17,7 @@ def routes(requests: TopicRequests) -> list[web.RouteDef]:
     async def terminate(_: web.Request, topic: TopicName) -> Outcome:
         served = await requests.served(topic)
         await served.terminate()
-        return Outcome(await last_message_id(served))
+        return Outcome(shown_id(await served.ids.last()))
 
     async def terminate_partitions(request: web.Request) -> web.Response:
         if not (partitions := await requests.partitions(topic := topic_of(request))):

@@ -1,6 +1,7 @@
 """Pulsar's REST paths for topics: making, listing, finding, unloading and deleting them."""
 
 from functools import partial
+from typing import Any
 
 from aiohttp import web
 from msgspec import Struct
@@ -8,14 +9,16 @@ from msgspec import Struct
 from geminga.admin import (
     inheritance,
     lookup,
+    schemas,
     subscriptions,
     topic_messages,
     topic_policies,
     topic_stats,
     topic_upkeep,
 )
-from geminga.admin.namespaces import BUNDLE, NAMESPACE
+from geminga.admin.namespaces import NAMESPACE, check_bundle
 from geminga.admin.peers import changed
+from geminga.admin.policies import refuse_properties
 from geminga.admin.server import (
     HttpError,
     namespace_of,
@@ -43,8 +46,9 @@ from geminga.wire.names import PERSISTENT, TopicName
 _MODES = {"PERSISTENT": [True], "NON_PERSISTENT": [False], "ALL": [True, False]}
 
 
-class PartitionCount(Struct):
+class PartitionCount(Struct, omit_defaults=True):
     partitions: int
+    properties: dict[str, str] | None = None
 
 
 def routes(broker: Broker, config_sync: ConfigSync) -> list[web.RouteDef]:
@@ -62,6 +66,7 @@ def routes(broker: Broker, config_sync: ConfigSync) -> list[web.RouteDef]:
         web.put(f"{TOPIC}/partitions", api.create_partitioned),
         web.post(f"{TOPIC}/partitions", api.grow),
         web.delete(f"{TOPIC}/partitions", api.delete_partitioned),
+        web.post(f"{TOPIC}/createMissedPartitions", api.create_missed),
         web.put(f"{TOPIC}/unload", requests.handler(api.unload, total_removed)),
         *subscriptions.routes(requests),
         *inheritance.routes(requests),
@@ -70,6 +75,7 @@ def routes(broker: Broker, config_sync: ConfigSync) -> list[web.RouteDef]:
         *topic_upkeep.routes(requests),
         *topic_policies.routes(broker, config_sync),
         *lookup.routes(broker),
+        *schemas.routes(broker.catalog, config_sync, broker.discovery.exists),
     ]
 
 
@@ -101,6 +107,7 @@ class _Topics:
 
     async def create(self, request: web.Request) -> web.Response:
         topic, discovery = topic_of(request), self._broker.discovery
+        refuse_properties(await read_body(request, dict[str, Any] | None))
         if await discovery.partitions(topic, must_exist=False) or await discovery.exists(topic):
             raise ConflictError("This topic already exists")
         await self._requests.require_owner(request, topic)
@@ -128,13 +135,18 @@ class _Topics:
         await inheritance.bequeath(self._requests, topic)
         return await changed(self._config_sync, topic.path)
 
+    async def create_missed(self, request: web.Request) -> web.Response:
+        """None can be missing: a partition exists as soon as the count includes it."""
+        if not await self._requests.partitions(topic := topic_of(request)):
+            raise NotFoundError(f"{topic} is not partitioned")
+        return no_content()
+
     async def unload(self, _: web.Request, topic: TopicName) -> Outcome:
         await self._broker.topics.unload(topic)
         return Outcome()
 
     async def unload_namespace(self, request: web.Request) -> web.Response:
-        if request.match_info.get("bundle", BUNDLE).lower() != BUNDLE:
-            raise InvalidError(f"Invalid bundle range: a namespace has one bundle, {BUNDLE}")
+        check_bundle(request)
         owned = filter(self._broker.ownership.owner, await self._names(request, _MODES["ALL"]))
         await self._requests.on_each(
             owned, partial(self.unload, request), Forwarded("PUT", "unload")
@@ -195,4 +207,7 @@ class _Topics:
 
 async def _count(request: web.Request) -> int:
     body: int | PartitionCount = await read_body(request, int | PartitionCount)
-    return body if isinstance(body, int) else body.partitions
+    if isinstance(body, int):
+        return body
+    refuse_properties(body.properties)
+    return body.partitions

@@ -32,6 +32,8 @@ RECHECK_S = 0.25
 class Link(Protocol):
     """What sends this topic to one other cluster."""
 
+    read_offset: int
+
     def stop(self) -> None: ...
 
     async def stats(self) -> dict[str, Any]: ...
@@ -66,6 +68,7 @@ class ServedTopic:
         self.topic = topic
         self.name = topic.name
         self.policies = policies
+        self.opened_at = topic.chain.end  # The offset of the first entry added since.
         self.ids = TopicIds(topic)
         self.inflow = Inflow(topic)
         self.access = Access(self.inflow)

@@ -47,6 +47,7 @@ class Subscription:
         self.kind: pb.Subscribe.Type | None = None  # Of its present or last consumers.
         self.dispatcher: Dispatcher | None = None
         self.sent = Meter()
+        self.expired = Meter()  # Entries that were dropped for their age.
         self.lingers_until = 0.0
         self.dispatch_from = 0.0
         self._settled = True  # Until it is made or moved, and again once that is saved.
@@ -255,7 +256,9 @@ class Subscription:
         end = await self.topic.reader.expired_until(
             self.cursor.mark, self.topic.chain.end, before_ms
         )
-        return self.drop_below(end) if seeks == self._seeks else 0
+        entries = self.drop_below(end) if seeks == self._seeks else 0
+        self.expired.add(entries, 0)
+        return entries
 
     async def has_older_than(self, time_ms: int) -> bool:
         chain = self.topic.chain

@@ -14,21 +14,14 @@ from geminga.cli.admin_commands import (
     whole_number,
 )
 from geminga.cli.http import AdminClient
-from geminga.errors import InvalidError, UnsupportedError
+from geminga.errors import InvalidError
 from geminga.wire.names import TopicName
 
 FILE_BYTES_MAX = 1 << 20
 
 group = Group()
 
-
-def _persistent(text: str) -> TopicName:
-    if not (topic := TopicName.parse(text)).persistent:
-        raise UnsupportedError("only its clients can read or set a non-persistent topic's schema")
-    return topic
-
-
-TOPIC = argument("topic", "[persistent://]TENANT/NAMESPACE/TOPIC, or TOPIC", _persistent)
+TOPIC = argument("topic", "[persistent://]TENANT/NAMESPACE/TOPIC, or TOPIC", TopicName.parse)
 
 FILE = argument(
     "-f --filename",
@@ -36,6 +29,11 @@ FILE = argument(
     Path,
     required=True,
 )
+
+
+def _path(topic: TopicName) -> str:
+    """Pulsar's path does not say which kind of topic is meant."""
+    return path_of("schemas" if topic.persistent else topic.domain, topic)
 
 
 def _read_upload(path: Path) -> dict[str, Any]:
@@ -62,20 +60,20 @@ def get(client: AdminClient, topic: TopicName, version: int | None, all_version:
     if all_version and version is not None:
         raise InvalidError("give --version or --all-version, not both")
     if all_version:
-        print_json(client.get(f"{path_of('schemas', topic)}/schemas")["getSchemaResponses"])
+        print_json(client.get(f"{_path(topic)}/schemas")["getSchemaResponses"])
     else:
         suffix = "" if version is None else f"/{version}"
-        print_json(client.get(f"{path_of('schemas', topic)}/schema{suffix}"))
+        print_json(client.get(f"{_path(topic)}/schema{suffix}"))
 
 
 @group.command("upload", "Add a version, if it is compatible.", TOPIC, FILE)
 def upload(client: AdminClient, topic: TopicName, filename: Path) -> None:
-    client.request("POST", f"{path_of('schemas', topic)}/schema", _read_upload(filename))
+    client.request("POST", f"{_path(topic)}/schema", _read_upload(filename))
 
 
 @group.command("compatibility", "Test a schema; exits 1 if it would be refused.", TOPIC, FILE)
 def compatibility(client: AdminClient, topic: TopicName, filename: Path) -> None:
-    path = f"{path_of('schemas', topic)}/compatibility"
+    path = f"{_path(topic)}/compatibility"
     verdict = client.request("POST", path, _read_upload(filename)).json()
     print_json(verdict)
     if not verdict["compatibility"]:
@@ -89,4 +87,4 @@ def compatibility(client: AdminClient, topic: TopicName, filename: Path) -> None
     switch("-f --force", "the same"),
 )
 def delete(client: AdminClient, topic: TopicName, force: bool) -> None:
-    client.request("DELETE", f"{path_of('schemas', topic)}/schema", query={"force": force})
+    client.request("DELETE", f"{_path(topic)}/schema", query={"force": force})

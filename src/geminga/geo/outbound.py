@@ -58,10 +58,11 @@ class OutboundLink(Session):
         self._pacer = lanes.pacer(target)
         self._cursor = source.link_cursors[target]
         self._feed = Feed(source, self._cursor, self._wake)
-        self._read_offset = 0
+        self.read_offset = 0
         self._in_flight: deque[_Sent] = deque()
         self._in_flight_bytes = 0
         self._receipts = 0
+        self._since_ms = 0
         self._delivered = Meter()
         self._working = False
         self._work = Tasks()
@@ -102,7 +103,11 @@ class OutboundLink(Session):
             "replicationBacklog": self.backlog,
             "msgRateOut": rates.messages_per_s,
             "msgThroughputOut": rates.bytes_per_s,
+            "msgRateExpired": 0.0,  # No TTL or quota takes a link's backlog.
         }
+        if self.connection:
+            stats["outboundConnection"] = self.connection.peer
+            stats["outboundConnectedSince"] = self._since_ms
         if self.acks and self.acks.trouble:
             stats["ackStallReason"] = str(self.acks.trouble)
         if not self.backlog:
@@ -127,7 +132,8 @@ class OutboundLink(Session):
             cursor.reset(after_mark)
         cursor.ack_below(after_mark)
         cursor.link_position = mark
-        self._read_offset = cursor.mark
+        self.read_offset = cursor.mark
+        self._since_ms = self._source.claim.runtime.wall_clock_ms()
         self._lane = self._lanes.lane(connection)
         if self.acks:
             self.acks.start_over()
@@ -151,7 +157,7 @@ class OutboundLink(Session):
     def _has_work(self) -> bool:
         if self.connection is None:
             return self.backlog > 0
-        return self._cursor.next_unacked(self._read_offset) < self._source.chain.end
+        return self._cursor.next_unacked(self.read_offset) < self._source.chain.end
 
     def _wake(self) -> None:
         if not self._working and self._has_work():
@@ -204,7 +210,7 @@ class OutboundLink(Session):
     def _send(self, connection: BrokerConnection, end: int, allowed_bytes: int) -> bool:
         cursor, framer, now = self._cursor, self._framer, asyncio.get_running_loop().time()
         while allowed_bytes > 0:
-            self._read_offset = start = cursor.next_unacked(self._read_offset)
+            self.read_offset = start = cursor.next_unacked(self.read_offset)
             if start >= end:
                 break
             piece = self._feed.piece(start)
@@ -214,12 +220,12 @@ class OutboundLink(Session):
             begin = run.start_of(start - first)
             indexes = range(min(end, piece.end) - first)
             stop = bisect_left(indexes, begin + allowed_bytes, start - first + 1, key=run.start_of)
-            self._read_offset = first + stop
+            self.read_offset = first + stop
             frames = framer.frames(run, start - first, stop)
             connection.write(*frames)
             size = sum(map(len, frames))
             self._in_flight.append(
-                _Sent(framer.entries_framed, self._read_offset, framer.last_position, size, now)
+                _Sent(framer.entries_framed, self.read_offset, framer.last_position, size, now)
             )
             self._in_flight_bytes += size
             self._lane.sent(size)

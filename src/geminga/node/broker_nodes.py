@@ -16,7 +16,6 @@ from geminga.admin import (
     namespaces,
     permissions,
     racks,
-    schemas,
     tenants,
     topics,
     unsupported,
@@ -164,7 +163,7 @@ async def _start_broker(
     member.routes += status.routes(server, geo.config_sync, storage) + console.routes()
     member.routes += geo_api.routes(server, geo.config_sync) + geo_promotion.routes(catalog, geo)
     member.routes += geo_copies.routes(server, geo.peers, runtime.random)
-    for group in (permissions, clusters, tenants, namespaces, schemas):
+    for group in (permissions, clusters, tenants, namespaces):
         member.routes += group.routes(catalog, geo.config_sync)
     member.routes += [*topics.routes(server, geo.config_sync), *brokers.routes(server)]
     member.routes += [*racks.routes(store, ledgers), *unsupported.routes()]
