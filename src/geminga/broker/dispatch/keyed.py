@@ -38,7 +38,7 @@ class KeyedDispatcher(SpreadDispatcher):
         # For slots that have moved: how many entries their former owners still hold.
         self._holds: Counter[int] | None = None  # None until it is counted again.
         self._waiting_entries = 0
-        # For a consumer to have room, or under None, for one to come.
+        # For a consumer to have room, or under None, for one to come. No queue is empty.
         self._queued: defaultdict[Consumer | None, BitMap64] = defaultdict(BitMap64)
         # By slot, for its former owner to finish.
         self._draining: defaultdict[int, BitMap64] = defaultdict(BitMap64)
@@ -76,10 +76,9 @@ class KeyedDispatcher(SpreadDispatcher):
         most = STEP_ENTRIES_MAX
         if not self.due:
             for consumer, queue in self._queued.items():
-                if consumer and queue and self.can_take(consumer):
+                if consumer and self.can_take(consumer):
                     return self._take_from(consumer, queue)
-            permits = sum(each.framer.permits for each in self.consumers if self.can_take(each))
-            most = min(most, permits, WAITING_ENTRIES_MAX - self._waiting_entries)
+            most = self._room(min(most, WAITING_ENTRIES_MAX - self._waiting_entries))
         was_due = bool(self.due)
         if most <= 0 or not (found := self.next_entries(most)):
             return was_due and not self.due
@@ -89,23 +88,33 @@ class KeyedDispatcher(SpreadDispatcher):
         self.passed(offsets[(len(slots) or self.hold_delayed(piece, offsets, now_ms)) - 1])
         return True
 
+    def _room(self, most: int) -> int:
+        permits = 0
+        for consumer in filter(self.can_take, self.consumers):
+            if (permits := permits + consumer.framer.permits) >= most:
+                return most
+        return min(permits, most)
+
     def _take_from(self, owner: Consumer, queue: BitMap64) -> bool:
         start = queue.min()
         if self.cursor.is_acked(start):
-            self._unqueue(queue, self.cursor.next_unacked(start))
+            self._unqueue(owner, self.cursor.next_unacked(start))
             return True
         if (piece := self.feed.piece(start)) is None:
             return False
         most = min(owner.framer.permits, STEP_ENTRIES_MAX)
         end = min(piece.end, queue[most]) if most < len(queue) else piece.end
-        offsets = list(self._unqueue(queue, end) - self.cursor.acked)
+        offsets = list(self._unqueue(owner, end) - self.cursor.acked)
         slots = leading_slots(piece.run, piece.first_offset, offsets, END_OF_TIME_MS)
         self._route(piece, offsets, slots)
         return True
 
-    def _unqueue(self, queue: BitMap64, end: int) -> BitMap64:
+    def _unqueue(self, owner: Consumer, end: int) -> BitMap64:
+        queue = self._queued[owner]
         taken = queue & span(queue.min(), min(end, queue.max() + 1))
         queue -= taken
+        if not queue:
+            del self._queued[owner]
         self._waiting_entries -= len(taken)
         return taken
 
@@ -121,12 +130,12 @@ class KeyedDispatcher(SpreadDispatcher):
                 shares[owners[slot]].append(offset)
                 self._slots[offset] = slot
         for owner, share in shares.items():
-            queue = self._queued[owner]
+            queue = self._queued.get(owner)
             # Only what is older than all that waits may pass the queue.
             ahead = share[: bisect_left(share, queue.min())] if queue else share
             sent = self._deliver_some(owner, piece, ahead) if owner else 0
             if waiting := share[sent:]:
-                queue.update(waiting)
+                self._queued[owner].update(waiting)
                 self._waiting_entries += len(waiting)
                 for offset in waiting:
                     del self._slots[offset]
