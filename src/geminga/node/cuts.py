@@ -7,7 +7,7 @@ look before every read and write, so a cut holds from the moment it is made, and
 import asyncio
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -82,6 +82,10 @@ class _GuardedTransport:
     def write(self, data: bytes) -> None:
         if self.lets_pass():
             self._transport.write(data)
+
+    def writelines(self, pieces: Iterable[bytes]) -> None:
+        if self.lets_pass():
+            self._transport.writelines(pieces)
 
     def set_protocol(self, protocol: asyncio.Protocol) -> None:
         cast(_Guard, self._transport.get_protocol()).protocol = protocol
