@@ -34,6 +34,7 @@ T = TypeVar("T")
 ADMIN = "/admin/v2"
 BODY_BYTES_MAX = 1 << 20
 SHUTDOWN_TIMEOUT_S = 1.0
+SILENCE_S_MAX = 75.0  # Longer than most load balancers keep an idle connection.
 
 _STATUSES = {
     AuthenticationError: 401,
@@ -76,7 +77,11 @@ class HttpServer:
         # aiohttp logs a request that is not HTTP as an error, which here would mean a bug.
         unheard = logging.Logger("aiohttp", logging.CRITICAL)
         self._runner = web.AppRunner(
-            application, access_log=None, logger=unheard, shutdown_timeout=SHUTDOWN_TIMEOUT_S
+            application,
+            access_log=None,
+            logger=unheard,
+            shutdown_timeout=SHUTDOWN_TIMEOUT_S,
+            keepalive_timeout=SILENCE_S_MAX,
         )
 
     async def start(self) -> None:
