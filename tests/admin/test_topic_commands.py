@@ -94,7 +94,7 @@ def test_each_kind_of_quota_is_set_and_removed_by_itself(admin, namespace):
     admin(f"topics remove-backlog-quota {topic}")
     assert list(json.loads(admin(f"topics get-backlog-quotas {topic}"))) == ["message_age"]
     admin(f"topics remove-backlog-quota {topic} -t message_age")
-    assert admin(f"topics get-backlog-quotas {topic}") == "{}\n"
+    assert admin(f"topicPolicies get-backlog-quota {topic}") == "{}\n"
 
 
 def test_policies_set_by_command_bind_clients(admin, client, standalone, namespace):

@@ -1,11 +1,10 @@
 """BookKeeper's HTTP API. Every kind of node serves it."""
 
-import re
-from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from msgspec import Struct
 
 from geminga.admin import bookkeeper_bookies as bookies
@@ -20,7 +19,7 @@ from geminga.admin.bookkeeper_ledgers import (
 from geminga.admin.bookkeeper_own import BookieApi
 from geminga.admin.bookkeeper_shell import parse
 from geminga.admin.bookkeeper_stream import Background, stream
-from geminga.admin.server import HttpError, query_flag, read_body, reply
+from geminga.admin.server import HttpError, number_in, query_flag, read_body, reply
 from geminga.bookie.server import Bookie
 from geminga.ledger.client import LedgerClient
 from geminga.ledger.records import LAST_POSSIBLE_ENTRY
@@ -34,8 +33,6 @@ API = "/api/v1"
 LEDGERS_PER_PAGE = 100
 ENTRIES_PER_PAGE = 1000
 REPLY_BYTES_MAX = 32 << 20
-
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 _NO_JOURNAL = "a bookie writes each entry once, to segment files, and has no journal or entry log"
 _REFUSED = {
@@ -188,7 +185,7 @@ class _ClusterApi:
         return reply(listed)
 
     async def metadata(self, request: web.Request) -> web.Response:
-        ledger = await stored_ledger(self._storage, _number(request, "ledger_id"))
+        ledger = await stored_ledger(self._storage, number_in(request, "ledger_id"))
         quorums = ledger.quorums
         described = {
             "ledgerId": ledger.ledger_id,
@@ -211,22 +208,22 @@ class _ClusterApi:
         return reply({ledger.ledger_id: described})
 
     async def read(self, request: web.Request) -> web.Response:
-        first = _number(request, "start_entry_id", 0)
-        last = _number(request, "end_entry_id", LAST_POSSIBLE_ENTRY)
+        first = number_in(request, "start_entry_id", 0)
+        last = number_in(request, "end_entry_id", LAST_POSSIBLE_ENTRY)
         if first > last:
             raise HttpError(400, "start_entry_id must not be past end_entry_id")
         first, last = _page(request, ENTRIES_PER_PAGE, first, last)
         entries: dict[int, str] = {}
         size_bytes = 0
         async for entry_id, entry in read_entries(
-            self._storage, _number(request, "ledger_id"), first, last
+            self._storage, number_in(request, "ledger_id"), first, last
         ):
             entries[entry_id] = entry.decode("ascii", "replace")
             size_bytes = _within_limit(size_bytes + len(entry) + 20)
         return reply(entries)
 
     async def delete(self, request: web.Request) -> web.Response:
-        ledger_id = _number(request, "ledger_id")
+        ledger_id = number_in(request, "ledger_id")
         await self._run(DeleteLedger(ledger_id))
         return reply(f"Deleted ledger: {ledger_id}")
 
@@ -262,18 +259,9 @@ class _ClusterApi:
                 pass
 
 
-def _number(request: web.Request, name: str, default: int | None = None) -> int:
-    text = request.query.get(name, "").strip()
-    if not text and default is not None:
-        return default
-    if not re.fullmatch("[0-9]{1,18}", text):
-        raise HttpError(400, f"Give the parameter {name} as a whole number")
-    return int(text)
-
-
 def _page(request: web.Request, size: int, first: int, last: int) -> tuple[int, int]:
     """Pages count from 1. Without one, it is everything."""
-    if not (page := _number(request, "page", 0)):
+    if not (page := number_in(request, "page", 0)):
         return first, last
     return first + (page - 1) * size, min(last, first + page * size - 1)
 

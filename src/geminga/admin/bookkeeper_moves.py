@@ -58,7 +58,9 @@ class Recover(Command, frozen=True):
                 raise
             yield f"Skipped: {error}"
             return
-        for bookie in evacuation.bookies if self.forget and not self.query + self.dry_run else ():
+        if not self.forget or self.query or self.dry_run:
+            return
+        for bookie in evacuation.bookies:
             await maintenance.forget(storage, bookie)
             yield f"Cookie of the bookie: {bookie} is deleted successfully"
 

@@ -5,7 +5,8 @@ import asyncio
 from aiohttp import web
 
 from geminga import __version__
-from geminga.admin.server import ADMIN, HttpError, no_content, reply
+from geminga.admin.bookkeeper_moves import DRAIN_S_MAX
+from geminga.admin.server import ADMIN, HttpError, no_content, number_in, reply
 from geminga.broker.broker import Broker
 from geminga.errors import InvalidError, NotFoundError, UnavailableError, UnsupportedError
 
@@ -61,15 +62,15 @@ def routes(broker: Broker) -> list[web.RouteDef]:
 
     async def drain(request: web.Request) -> web.Response:
         """Zero seconds ends a drain. Otherwise it answers once the broker has no topic left."""
-        address, seconds = request.query.get("broker", ""), request.query.get("seconds", "")
-        if not (address and seconds.isascii() and seconds.isdigit() and len(seconds) < 10):
-            raise HttpError(400, "Give broker=HOST:PORT and seconds=N")
+        address, seconds = request.query.get("broker", ""), number_in(request, "seconds")
+        if not address or seconds > DRAIN_S_MAX:
+            raise HttpError(400, f"Give broker=HOST:PORT, and {DRAIN_S_MAX} seconds at most")
         await ownership.brokers.refresh()
-        if int(seconds) and list(ownership.brokers.values) == [address]:
+        if seconds and list(ownership.brokers.values) == [address]:
             raise InvalidError(f"{address} is the only broker: start another to take its topics")
-        await ownership.drain(address, int(seconds))
+        await ownership.drain(address, seconds)
         deadline = asyncio.get_running_loop().time() + DRAIN_TIMEOUT_S
-        while int(seconds) and (left := ownership.topic_count(address)):
+        while seconds and (left := ownership.topic_count(address)):
             if asyncio.get_running_loop().time() > deadline:
                 raise UnavailableError(f"{address} is draining, and still has {left} topics")
             await asyncio.sleep(DRAIN_POLL_S)

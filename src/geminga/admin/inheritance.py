@@ -12,8 +12,8 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from geminga.admin.server import read_body
-from geminga.admin.topic_requests import TOPIC, Forwarded, Outcome, TopicRequests
+from geminga.admin.server import TOPIC, read_body
+from geminga.admin.topic_requests import Forwarded, Outcome, TopicRequests
 from geminga.broker.broker import Broker
 from geminga.catalog.records import Partitioned
 from geminga.errors import GemingaError

@@ -6,8 +6,7 @@ from aiohttp import web
 from yarl import URL
 
 from geminga.admin.namespaces import BUNDLE
-from geminga.admin.server import reply, topic_of
-from geminga.admin.topic_requests import DOMAIN
+from geminga.admin.server import DOMAIN, reply, topic_of
 from geminga.broker.broker import Broker
 from geminga.broker.connection import REQUEST_TIMEOUT_S
 from geminga.errors import UnavailableError

@@ -7,14 +7,21 @@ from msgspec import Struct
 
 from geminga.admin import permissions, policies, policy_routes
 from geminga.admin.peers import changed
-from geminga.admin.server import ADMIN, namespace_of, no_content, query_flag, read_body, reply
+from geminga.admin.server import (
+    ADMIN,
+    NAMESPACE,
+    namespace_of,
+    no_content,
+    query_flag,
+    read_body,
+    reply,
+)
 from geminga.catalog import namespaces
 from geminga.catalog.catalog import Catalog
 from geminga.catalog.records import Names, Overridable
 from geminga.errors import InvalidError, UnsupportedError
 from geminga.geo.config_sync import ConfigSync
 
-NAMESPACE = ADMIN + "/namespaces/{tenant}/{namespace}"
 # Topics are spread over brokers one by one, so to Pulsar's tools a namespace is one bundle.
 BOUNDARIES = ("0x00000000", "0xffffffff")
 BUNDLE = "_".join(BOUNDARIES)

@@ -7,7 +7,15 @@ from aiohttp import web
 from msgspec import Struct
 
 from geminga.admin.peers import changed
-from geminga.admin.server import ADMIN, HttpError, namespace_of, read_body, reply, topic_of
+from geminga.admin.server import (
+    NAMESPACE,
+    TOPIC,
+    HttpError,
+    namespace_of,
+    read_body,
+    reply,
+    topic_of,
+)
 from geminga.catalog import permissions
 from geminga.catalog.catalog import Catalog
 from geminga.catalog.namespaces import get_namespace
@@ -18,11 +26,6 @@ from geminga.geo.config_sync import ConfigSync
 from geminga.wire.names import NamespaceName, TopicName
 
 KEY = "auth_policies"  # In the JSON of a whole namespace.
-
-_SCOPES = (
-    ADMIN + "/namespaces/{tenant}/{namespace}",
-    ADMIN + "/{domain:persistent|non-persistent}/{tenant}/{namespace}/{topic}",
-)
 
 
 class AuthPolicies(Struct):
@@ -53,7 +56,7 @@ def routes(catalog: Catalog, config_sync: ConfigSync) -> list[web.RouteDef]:
 
     return [
         route
-        for scope in _SCOPES
+        for scope in (NAMESPACE, TOPIC)
         for route in (
             web.get(scope + "/permissions", get),
             web.post(scope + "/permissions/{role:[^/]+}", change),

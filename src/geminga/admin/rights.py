@@ -12,16 +12,13 @@ from geminga.security.guard import Right
 ROUTES_CACHED_MAX = 1024
 _NAMED_PARTS = ("domain", "tenant", "namespace", "topic", "policy")
 
-_DOMAIN = "(persistent|non-persistent|DOMAIN)"
 _NAMESPACE = "/admin/v2/namespaces/TENANT/NAMESPACE"
-_TOPIC = f"/admin/v2/{_DOMAIN}/TENANT/NAMESPACE/TOPIC"
+_TOPIC = "/admin/v2/DOMAIN/TENANT/NAMESPACE/TOPIC"
 _SCHEMA = "/admin/v2/(schemas|DOMAIN)/TENANT/NAMESPACE/TOPIC"
 _POLICY = (
     "(replication|retention|persistence|deduplication|deduplicationEnabled|messageTTL|backlogQuota"
-    "|backlogQuotaMap|schema(AutoUpdate)?CompatibilityStrategy|autoTopicCreation"
-    "|compactionThreshold"
-    "|encryptionRequired|maxUnackedMessagesPerConsumer|maxUnackedMessagesPerSubscription"
-    "|maxUnackedMessagesOnConsumer|maxUnackedMessagesOnSubscription|permissions|permissions/_)"
+    "|backlogQuotaMap|schema(AutoUpdate)?CompatibilityStrategy|autoTopicCreation|encryptionRequired"
+    "|compactionThreshold|maxUnackedMessages(Per|On)(Consumer|Subscription)|permissions(/_)?)"
 )
 _CURSOR_MOVE = "(resetcursor|resetcursor/_|skip/_|skip_all|expireMessages|expireMessages/_)"
 
@@ -34,14 +31,14 @@ _RULES: dict[Right | None, list[str]] = {
     ],
     Right.READ_METRICS: ["GET /metrics/?"],
     Right.LOOKUP: [
-        f"GET /lookup/v2/topic/{_DOMAIN}/TENANT/NAMESPACE/TOPIC(/bundle)?",
+        "GET /lookup/v2/topic/DOMAIN/TENANT/NAMESPACE/TOPIC(/bundle)?",
         f"GET {_TOPIC}/(partitions|(partitioned-)?(stats|internalStats))",
         f"GET {_SCHEMA}/(schema|schema/_|schemas)",
         f"POST {_SCHEMA}/(compatibility|version)",
     ],
     Right.PRODUCE: [f"POST {_SCHEMA}/schema"],
     Right.CONSUME: [
-        f"GET /admin/v2/{_DOMAIN}/TENANT/NAMESPACE(/partitioned)?",
+        "GET /admin/v2/DOMAIN/TENANT/NAMESPACE(/partitioned)?",
         f"GET {_NAMESPACE}/topics",
         f"GET {_TOPIC}/(subscriptions|lastMessageId|ledger/_/entry/_|messageid/_|examinemessage)",
         f"GET {_TOPIC}/subscription/_/position/_",

@@ -14,8 +14,7 @@ from msgspec import Struct
 from yarl import URL
 
 from geminga.admin.peers import pending_header
-from geminga.admin.server import ADMIN, HttpError, read_body, reply, topic_of
-from geminga.admin.topic_requests import TOPIC, whole_number
+from geminga.admin.server import ADMIN, TOPIC, HttpError, number_in, read_body, reply, topic_of
 from geminga.catalog.catalog import Catalog
 from geminga.catalog.schema_history import Definition, SchemaType, Version, key_value_data
 from geminga.catalog.schema_rules import check_definition
@@ -82,8 +81,9 @@ class _Schemas:
         self._config_sync = config_sync
 
     async def get(self, request: web.Request) -> web.Response:
-        topic, text = topic_of(request).parent, request.match_info.get("version")
-        version = await self._registry.find(topic, None if text is None else whole_number(text))
+        topic = topic_of(request).parent
+        name = number_in(request, "version") if "version" in request.match_info else None
+        version = await self._registry.find(topic, name)
         return reply(await self._describe(topic, version))
 
     async def get_all(self, request: web.Request) -> web.Response:

@@ -32,6 +32,10 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 ADMIN = "/admin/v2"
+DOMAIN = "{domain:persistent|non-persistent}"
+NAMESPACE = ADMIN + "/namespaces/{tenant}/{namespace}"
+TOPICS = f"{ADMIN}/{DOMAIN}/{{tenant}}/{{namespace}}"
+TOPIC = TOPICS + "/{topic}"
 BODY_BYTES_MAX = 1 << 20
 SHUTDOWN_TIMEOUT_S = 1.0
 SILENCE_S_MAX = 75.0  # Longer than most load balancers keep an idle connection.
@@ -168,6 +172,16 @@ def query_flag(request: web.Request, name: str, default: bool = False) -> bool:
     if text not in ("", "true", "false"):
         raise HttpError(400, f"The parameter {name} must be true or false, not {text[:80]!r}")
     return text == "true" if text else default
+
+
+def number_in(request: web.Request, name: str, default: int | None = None) -> int:
+    """From the part of the path, or else the parameter, of that name."""
+    text = request.match_info.get(name) or request.query.get(name, "").strip()
+    if not text and default is not None:
+        return default
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) < 1 << 63):
+        raise HttpError(400, f"Give {name} as a whole number, zero or above, not {text[:80]!r}")
+    return int(text)
 
 
 def namespace_of(request: web.Request) -> NamespaceName:

@@ -9,17 +9,23 @@ from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from geminga.admin.namespaces import NAMESPACE, check_bundle
+from geminga.admin.namespaces import check_bundle
 from geminga.admin.policies import refuse_properties
-from geminga.admin.server import namespace_of, query_flag, read_body, topic_of
-from geminga.admin.topic_requests import (
+from geminga.admin.server import (
+    NAMESPACE,
     TOPIC,
+    namespace_of,
+    number_in,
+    query_flag,
+    read_body,
+    topic_of,
+)
+from geminga.admin.topic_requests import (
     Forwarded,
     Merge,
     Operation,
     Outcome,
     TopicRequests,
-    number_in,
     total_removed,
 )
 from geminga.broker.served import ServedTopic

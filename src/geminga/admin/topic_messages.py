@@ -7,9 +7,9 @@ from typing import Any
 
 from aiohttp import web
 
-from geminga.admin.server import HttpError, reply
+from geminga.admin.server import TOPIC, HttpError, number_in, reply
 from geminga.admin.subscriptions import SUBSCRIPTION
-from geminga.admin.topic_requests import TOPIC, TopicRequests, iso_time, number_in, whole_number
+from geminga.admin.topic_requests import TopicRequests, iso_time
 from geminga.admin.topic_stats import shown_id
 from geminga.broker.served import ServedTopic
 from geminga.client.payloads import batch_members, decompress, split_entry
@@ -45,7 +45,7 @@ def routes(requests: TopicRequests) -> list[web.RouteDef]:
         side = request.query.get("initialPosition", "latest").lower()
         if side not in ("earliest", "latest"):
             raise HttpError(400, "The parameter initialPosition must be earliest or latest")
-        place = whole_number(request.query.get("messagePosition", "1"))
+        place = number_in(request, "messagePosition", 1)
         offsets = range(served.topic.chain.start, served.topic.chain.end)
         if not 1 <= place <= len(offsets):
             raise NotFoundError(f"Message not found: {served.name} has {len(offsets)} entries")

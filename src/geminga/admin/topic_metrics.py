@@ -49,9 +49,9 @@ async def topic_readings(broker: Broker, topics_max: int) -> list[Reading]:
     measured = 0
     async for served, stats in open_topic_stats(broker):
         measured += 1
-        if len(namespaces) < max(NAMESPACES_MAX, topics_max):
-            namespaces.add(str(served.name.namespace))
         namespace = str(served.name.namespace)
+        if len(namespaces) < max(NAMESPACES_MAX, topics_max):
+            namespaces.add(namespace)
         named = measured <= topics_max
         labels = (
             ("namespace", namespace if namespace in namespaces else OTHER),

@@ -4,8 +4,7 @@ from aiohttp import web
 
 from geminga.admin import policies, policy_routes
 from geminga.admin.peers import changed
-from geminga.admin.server import no_content, query_flag, read_body, reply, topic_of
-from geminga.admin.topic_requests import TOPIC
+from geminga.admin.server import TOPIC, no_content, query_flag, read_body, reply, topic_of
 from geminga.broker.broker import Broker
 from geminga.catalog.overrides import get_overrides, set_topic_policies
 from geminga.catalog.records import Names, Overridable, SchemaStrategy

@@ -14,16 +14,12 @@ from yarl import URL
 
 from geminga.admin import fellows
 from geminga.admin.headers import REMOVED_HEADER
-from geminga.admin.server import ADMIN, HttpError, no_content, reply, topic_of
+from geminga.admin.server import ADMIN, no_content, reply, topic_of
 from geminga.broker.broker import Broker
 from geminga.broker.served import ServedTopic
 from geminga.errors import NotFoundError, UnavailableError, UnsupportedError
-from geminga.wire.ids import LATEST
 from geminga.wire.names import TopicName
 
-DOMAIN = "{domain:persistent|non-persistent}"
-TOPICS = f"{ADMIN}/{DOMAIN}/{{tenant}}/{{namespace}}"
-TOPIC = TOPICS + "/{topic}"
 PARTITIONS_AT_ONCE_MAX = 16
 TIMEOUT_S = 50.0
 
@@ -125,17 +121,6 @@ class TopicRequests:
                 raise result
             outcomes.append(result)
         return outcomes
-
-
-def number_in(request: web.Request, name: str) -> int:
-    """From a part of the path."""
-    return whole_number(request.match_info[name])
-
-
-def whole_number(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= LATEST):
-        raise HttpError(400, f"{text[:80]!r} must be a whole number, zero or above")
-    return int(text)
 
 
 def iso_time(time_ms: int) -> str:

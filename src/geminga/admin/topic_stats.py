@@ -7,15 +7,8 @@ from typing import Any
 from aiohttp import web
 
 from geminga.admin.bookkeeper_ledgers import metadata_line
-from geminga.admin.server import query_flag, reply, topic_of
-from geminga.admin.topic_requests import (
-    TOPIC,
-    Forwarded,
-    Operation,
-    Outcome,
-    TopicRequests,
-    iso_time,
-)
+from geminga.admin.server import TOPIC, query_flag, reply, topic_of
+from geminga.admin.topic_requests import Forwarded, Operation, Outcome, TopicRequests, iso_time
 from geminga.broker.consumer import Consumer
 from geminga.broker.dispatch.base import Dispatcher
 from geminga.broker.dispatch.ordered import OrderedDispatcher

@@ -4,8 +4,8 @@ from functools import partial
 
 from aiohttp import web
 
-from geminga.admin.server import reply, topic_of
-from geminga.admin.topic_requests import TOPIC, Forwarded, Outcome, TopicRequests, total_removed
+from geminga.admin.server import TOPIC, reply, topic_of
+from geminga.admin.topic_requests import Forwarded, Outcome, TopicRequests, total_removed
 from geminga.admin.topic_stats import shown_id
 from geminga.errors import UnsupportedError
 from geminga.wire.names import TopicName

@@ -16,10 +16,13 @@ from geminga.admin import (
     topic_stats,
     topic_upkeep,
 )
-from geminga.admin.namespaces import NAMESPACE, check_bundle
+from geminga.admin.namespaces import check_bundle
 from geminga.admin.peers import changed
 from geminga.admin.policies import refuse_properties
 from geminga.admin.server import (
+    NAMESPACE,
+    TOPIC,
+    TOPICS,
     HttpError,
     namespace_of,
     no_content,
@@ -29,8 +32,6 @@ from geminga.admin.server import (
     topic_of,
 )
 from geminga.admin.topic_requests import (
-    TOPIC,
-    TOPICS,
     Forwarded,
     Outcome,
     TopicRequests,

@@ -26,8 +26,7 @@ def policies_in_force(
     deduplication = _first(topic.deduplication.value, namespace.deduplication.value)
     topology = topology_in_force(tenant, namespace, topic)
     leadership = namespace.leadership.value
-    active = leadership.active if leadership and topology.shape is Shape.STANDBY else None
-    active = active if active in topology.clusters else None
+    active = namespace.active if namespace.active in topology.clusters else None
     return Policies(
         clusters=topology.clusters,
         hosted=local in topology.clusters,
@@ -61,9 +60,7 @@ def policies_in_force(
     )
 
 
-def topology_in_force(
-    tenant: Tenant, namespace: Namespace, topic: TopicOverrides = NO_OVERRIDES
-) -> Topology:
+def topology_in_force(tenant: Tenant, namespace: Namespace, topic: TopicOverrides) -> Topology:
     """A topic's own list of clusters replaces a mesh, and only narrows any other shape."""
     topology = namespace.topology.value
     if own := topic.clusters.value:

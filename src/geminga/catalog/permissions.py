@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from geminga.catalog.catalog import Catalog
+from geminga.catalog.namespaces import get_namespace
 from geminga.catalog.records import Names, Namespace
 from geminga.catalog.versions import changed_each
 from geminga.errors import InvalidError
@@ -61,8 +62,7 @@ async def set_grant(catalog: Catalog, scope: Scope, role: str, actions: Iterable
     name, change = _namespace_of(scope), {grant_key(scope, role): checked_actions(actions)}
 
     async def decide(_: Namespace | None, __: Transaction) -> Namespace:
-        await catalog.require(name)
-        old = catalog.namespaces.values[str(name)]
+        old = await get_namespace(catalog, name)
         if any(change.values()):
             check_count({key: grant.value for key, grant in old.grants.items()} | change)
         return replace(old, grants=changed_each(old.grants, change, catalog.author()))

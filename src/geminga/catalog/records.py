@@ -218,6 +218,13 @@ class Namespace(Overridable, frozen=True, omit_defaults=True):
     def visible(self) -> bool:
         return self.exists.value or self.kept
 
+    @property
+    def active(self) -> str:
+        """The cluster that serves a standby pair's clients. Empty in any other shape."""
+        leadership, topology = self.leadership.value, self.topology.value
+        active = leadership.active if leadership and topology.shape is Shape.STANDBY else ""
+        return active if active in topology.clusters else ""
+
 
 class Partitioned(Struct, frozen=True, omit_defaults=True):
     count: int

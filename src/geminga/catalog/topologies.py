@@ -75,7 +75,7 @@ async def set_standby(
         )
 
     def decide(old: Namespace) -> dict[str, Any]:
-        if (serving := _active_of(old)) and serving != active:
+        if (serving := old.active) and serving != active:
             raise ConflictError(
                 f"{serving} is the active cluster of {name}, and its clients must be moved safely: "
                 f"run `geminga geo promote {name} --to CLUSTER`"
@@ -101,7 +101,7 @@ async def set_topic_clusters(catalog: Catalog, topic: TopicName, given: Iterable
             f"{name} was shaped by `geminga geo {topology.shape.value}`, so a topic can only leave "
             f"clusters out: choose among {', '.join(topology.clusters)}"
         )
-    if (active := _active_of(namespace)) and active not in clusters:
+    if (active := namespace.active) and active not in clusters:
         raise ConflictError(f"{active} is the active cluster of {name}: keep it in the list")
     await set_topic_policies(catalog, topic, clusters=tuple(sorted(clusters)))
 
@@ -163,18 +163,12 @@ async def forget_cluster(catalog: Catalog, cluster: str) -> None:
 def _without_cluster(name: str, old: Namespace, cluster: str) -> dict[str, Any]:
     topology = old.topology.value
     left = topology.within(_other_than(cluster, topology.clusters))
-    if _active_of(old) == cluster:
+    if old.active == cluster:
         raise ConflictError(
             f"{cluster} is the active cluster of {name}: first run "
             f"`geminga geo promote {name} --to {left.clusters[0]} --force`"
         )
     return reshaped(old, left if len(left.clusters) > 1 else Topology.mesh(left.clusters))
-
-
-def _active_of(namespace: Namespace) -> str:
-    leadership, topology = namespace.leadership.value, namespace.topology.value
-    active = leadership.active if leadership and topology.shape is Shape.STANDBY else ""
-    return active if active in topology.clusters else ""
 
 
 def _distinct(source: str, target: str) -> tuple[str, str]:

@@ -34,6 +34,7 @@ def remove_clusters(client: AdminClient, topic: TopicName, **_: bool) -> None:
 
 
 group = Group(shared)
+group.commands["get-backlog-quota"] = shared.commands["get-backlog-quotas"]  # As Pulsar has it.
 
 
 @group.command("delete", "Remove all of a topic's own policies.", TOPIC, *TOPICS.always)
