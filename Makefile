@@ -26,7 +26,7 @@ lint: .venv/has-test .venv/has-lint
 	$(PROTOC) --python_out=build/proto --pyi_out=build/proto
 	for made in build/proto/geminga/wire/*; do cmp $$made src/$${made#build/proto/} || exit 1; done
 
-interop: .venv/has-demo
+interop: .venv/has-test
 	.venv/bin/python -m interop $(ARGS)
 
 bench: .venv-compiled/installed

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from geminga.demo.sandbox import Sandbox
 from geminga.demo.waiting import check
 from geminga.errors import GemingaError
-from interop import builds, migration, promotion, scenarios, surveys
+from interop import builds, migration, promotion, scenarios, secured, surveys, tools
 from interop.driver import Driver
 
 Scenario = Callable[[Sandbox, Driver], None]
@@ -30,6 +30,8 @@ COMMON: list[Scenario] = [
     scenarios.full_mesh,
     scenarios.active_standby,
     scenarios.subscription_types,
+    secured.tls_and_tokens,
+    secured.token_life,
 ]
 JAVA_ONLY: list[Scenario] = [
     surveys.java_messaging,
@@ -44,13 +46,21 @@ CLIENTS = {
         True,
         [*COMMON, promotion.promotion, *JAVA_ONLY],
     ),
-    "go": Client(builds.go, True, [*COMMON, promotion.promotion, surveys.go_admin]),
+    "go": Client(
+        builds.go, True, [*COMMON, promotion.promotion, surveys.go_admin, tools.pulsarctl]
+    ),
     "node": Client(builds.node, False, COMMON),
+    "tools": Client(partial(builds.java, "tools", "ToolDriver"), False, [tools.pulsar_admin]),
     "old-java": Client(partial(builds.java, "old", "Driver"), False, COMMON),
     "old-python": Client(partial(builds.python, builds.OLD_PYTHON_CLIENT_VERSION), False, COMMON),
 }
 SHORT_CLIENTS = ["java", "go", "node"]
-LONG_SCENARIOS: list[Scenario] = [surveys.java_on_pulsar, migration.migration]
+LONG_SCENARIOS: list[Scenario] = [
+    surveys.java_on_pulsar,
+    migration.migration,
+    secured.token_life,
+    tools.pulsarctl,
+]
 
 
 def passes(name: str, client: Client, scenario: Scenario) -> bool:
@@ -75,12 +85,17 @@ def passes(name: str, client: Client, scenario: Scenario) -> bool:
 def main() -> int:
     known = sorted({each.__name__ for client in CLIENTS.values() for each in client.scenarios})
     parser = ArgumentParser(prog="python -m interop", description=__doc__)
-    parser.add_argument("--short", action="store_true", help="only current clients, and no Pulsar")
+    parser.add_argument(
+        "--short", action="store_true", help="only current clients and quick checks"
+    )
     parser.add_argument("--clients", nargs="+", choices=CLIENTS)
     parser.add_argument("--scenarios", nargs="+", choices=known)
     options = parser.parse_args()
     left_out = [each.__name__ for each in LONG_SCENARIOS if options.short]
     wanted = options.scenarios or [name for name in known if name not in left_out]
+    if tools.pulsarctl.__name__ in wanted and not shutil.which("pulsarctl"):
+        print("skipped pulsarctl: it is not on the PATH", flush=True)
+        wanted.remove(tools.pulsarctl.__name__)
     results = [
         passes(name, CLIENTS[name], scenario)
         for name in options.clients or (SHORT_CLIENTS if options.short else CLIENTS)

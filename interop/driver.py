@@ -10,6 +10,7 @@ the verb in `do` and its object in `name`, and answers `{"result": ...}` or `{"e
     reader    url topic schema                  both take messages until closed, from the earliest
     received                                    the texts so far; a payment as "TEXT AMOUNT ACCOUNT"
     close
+    log_in    ca token cert key                 files, for all that is made from now on
 
 Java and Go also take Avro schemas, and orders for their admin libraries.
 """
@@ -54,6 +55,12 @@ class Driver:
         if "error" in answer:
             raise CheckFailedError(f"{verb} {name}: {answer['error']}")
         return answer["result"]
+
+    def log_in(
+        self, ca: Path, token: Path | None = None, cert: Path | None = None, key: Path | None = None
+    ) -> None:
+        files = {"ca": ca, "token": token, "cert": cert, "key": key}
+        self.order("log_in", "", **{name: str(path or "") for name, path in files.items()})
 
     def producer(self, url: str, topic: str, batching: bool = False, schema: str = "") -> "Handle":
         return self._make("producer", url=url, topic=topic, batching=batching, schema=schema)
@@ -127,6 +134,15 @@ class Handle:
 
     def close(self) -> None:
         self._driver.order("close", self._name)
+
+
+def refusal_of(call: Callable[[], object]) -> str:
+    """Empty if the call succeeds."""
+    try:
+        call()
+    except CheckFailedError as error:
+        return str(error)
+    return ""
 
 
 def until_received(handles: Sequence[Handle], expected: Iterable[str], who: str) -> None:

@@ -1,14 +1,13 @@
 """What every client must be able to do: two walkthroughs, and each type of subscription."""
 
-from collections.abc import Callable
 from typing import Any
 
 from geminga.demo.nodes import Node
 from geminga.demo.sandbox import Cluster, Sandbox
-from geminga.demo.waiting import CheckFailedError, check, wait_until
+from geminga.demo.waiting import check, wait_until
 from geminga.demo.witness import account, numbered
 from interop import rest
-from interop.driver import Driver, until_received
+from interop.driver import Driver, refusal_of, until_received
 
 REGIONS = ["us-west", "us-east", "us-central"]
 ROUND_MESSAGES = 200
@@ -50,7 +49,7 @@ def full_mesh(sandbox: Sandbox, driver: Driver) -> None:
     namespace, topic = "customers/orders", "customers/orders/placed"
     desk("create_tenant", "customers", clusters=REGIONS[:2], roles=roles)
     desk("create_namespace", namespace)
-    refusal = _refusal(lambda: desk("set_clusters", namespace, clusters=REGIONS))
+    refusal = refusal_of(lambda: desk("set_clusters", namespace, clusters=REGIONS))
     check("403" in refusal and "tenants update" in refusal, f"an odd refusal: {refusal}")
     check(desk("get_clusters", namespace) == [west.name], "a refused call changed the clusters")
     desk("update_tenant", "customers", clusters=REGIONS, roles=roles)
@@ -184,11 +183,3 @@ def _backlog(cluster: Cluster, topic: str) -> int:
 
 def _key(text: str) -> str:
     return text.partition("#")[0]
-
-
-def _refusal(call: Callable[[], object]) -> str:
-    try:
-        call()
-    except CheckFailedError as error:
-        return str(error)
-    return "none"

@@ -7,7 +7,10 @@ import (
 
 // administer uses the library that pulsarctl is built on.
 func administer(o order) any {
-	admin := must(pulsaradmin.NewClient(&pulsaradmin.Config{WebServiceURL: o.URL}))
+	admin := must(pulsaradmin.NewClient(&pulsaradmin.Config{
+		WebServiceURL: o.URL, TokenFile: login.Token,
+		TLSTrustCertsFilePath: login.CA, TLSEnableHostnameVerification: true,
+	}))
 	tenant := utils.TenantData{Name: o.Name, AdminRoles: o.Roles, AllowedClusters: o.Clusters}
 	switch o.Do {
 	case "create_tenant":

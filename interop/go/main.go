@@ -15,6 +15,7 @@ import (
 
 type order struct {
 	Do, Name, URL, Topic, Subscription, Type, Schema string
+	CA, Token, Cert, Key                             string
 	Batching, Cumulative, Local                      bool
 	Clusters, Roles                                  []string
 	Messages                                         []struct{ Text, Key string }
@@ -37,6 +38,7 @@ type handle struct {
 }
 
 var (
+	login   order
 	clients = map[string]pulsar.Client{}
 	handles = map[string]*handle{}
 	types   = map[string]pulsar.SubscriptionType{
@@ -54,7 +56,13 @@ func must[T any](value T, err error) T {
 
 func client(url string) pulsar.Client {
 	if clients[url] == nil {
-		clients[url] = must(pulsar.NewClient(pulsar.ClientOptions{URL: url}))
+		options := pulsar.ClientOptions{URL: url, TLSTrustCertsFilePath: login.CA, TLSValidateHostname: true}
+		if login.Token != "" {
+			options.Authentication = pulsar.NewAuthenticationTokenFromFile(login.Token)
+		} else if login.Cert != "" {
+			options.Authentication = pulsar.NewAuthenticationTLS(login.Cert, login.Key)
+		}
+		clients[url] = must(pulsar.NewClient(options))
 	}
 	return clients[url]
 }
@@ -160,6 +168,9 @@ func obey(o order) any {
 		h.Lock()
 		defer h.Unlock()
 		return slices.Clone(h.received)
+	case "log_in":
+		login = o
+		clear(clients)
 	case "close":
 		h.close()
 	default:

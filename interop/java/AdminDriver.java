@@ -1,6 +1,5 @@
 import com.fasterxml.jackson.databind.JsonNode;
 import java.util.HashMap;
-import java.util.Map;
 import java.util.Set;
 import org.apache.pulsar.client.admin.PulsarAdmin;
 import org.apache.pulsar.client.admin.PulsarAdminException;
@@ -8,20 +7,16 @@ import org.apache.pulsar.common.policies.data.TenantInfo;
 
 /** The driver, with Pulsar's admin library too. */
 public class AdminDriver extends Driver {
-    static final Map<String, PulsarAdmin> ADMINS = new HashMap<>();
-
     public static void main(String[] arguments) throws Exception {
         new AdminDriver().serve();
     }
 
     @Override
     Object administer(JsonNode order) throws Exception {
-        String url = order.get("url").asText();
-        if (!ADMINS.containsKey(url)) {
-            ADMINS.put(url, PulsarAdmin.builder().serviceHttpUrl(url).build());
-        }
-        try {
-            return obey(ADMINS.get(url), order);
+        var builder = PulsarAdmin.builder().serviceHttpUrl(order.get("url").asText())
+                .authentication(authentication).tlsTrustCertsFilePath(ca).enableTlsHostnameVerification(true);
+        try (var admin = builder.build()) {
+            return obey(admin, order);
         } catch (PulsarAdminException refusal) {
             throw new Exception(refusal.getStatusCode() + " " + refusal.getMessage(), refusal);
         }

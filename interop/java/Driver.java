@@ -14,6 +14,8 @@ import java.util.concurrent.TimeUnit;
 import org.apache.pulsar.client.api.*;
 import org.apache.pulsar.client.api.schema.GenericRecord;
 import org.apache.pulsar.client.api.schema.GenericSchema;
+import org.apache.pulsar.client.impl.auth.AuthenticationDisabled;
+import org.apache.pulsar.client.impl.auth.AuthenticationToken;
 import org.apache.pulsar.client.impl.schema.SchemaInfoImpl;
 import org.apache.pulsar.common.schema.SchemaType;
 
@@ -24,6 +26,8 @@ public class Driver {
 
     final Map<String, PulsarClient> clients = new HashMap<>();
     final Map<String, AutoCloseable> handles = new HashMap<>();
+    String ca;
+    Authentication authentication = new AuthenticationDisabled();
 
     public static void main(String[] arguments) throws Exception {
         new Driver().serve();
@@ -59,6 +63,7 @@ public class Driver {
             case "send" -> ((Sender) handles.get(name)).send(order);
             case "flush" -> ((Sender) handles.get(name)).flush();
             case "close" -> handles.get(name).close();
+            case "log_in" -> logIn(order);
             case "received" -> {
                 return List.copyOf(((Follower) handles.get(name)).received);
             }
@@ -73,9 +78,23 @@ public class Driver {
         throw new IllegalArgumentException("no such order: " + order.get("do"));
     }
 
+    void logIn(JsonNode order) throws PulsarClientException {
+        clients.clear();
+        ca = order.get("ca").asText();
+        String token = order.get("token").asText(), cert = order.get("cert").asText();
+        if (!token.isEmpty()) {
+            authentication = AuthenticationFactory.create(AuthenticationToken.class.getName(), "file://" + token);
+        } else if (!cert.isEmpty()) {
+            authentication = AuthenticationFactory.TLS(cert, order.get("key").asText());
+        } else {
+            authentication = new AuthenticationDisabled();
+        }
+    }
+
     PulsarClient client(String url) throws PulsarClientException {
         if (!clients.containsKey(url)) {
-            clients.put(url, PulsarClient.builder().serviceUrl(url).build());
+            clients.put(url, PulsarClient.builder().serviceUrl(url).authentication(authentication)
+                    .tlsTrustCertsFilePath(ca).enableTlsHostnameVerification(true).build());
         }
         return clients.get(url);
     }

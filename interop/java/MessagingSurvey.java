@@ -3,6 +3,7 @@ import static java.util.concurrent.TimeUnit.SECONDS;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import java.nio.ByteBuffer;
+import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
@@ -237,6 +238,30 @@ class MessagingSurvey extends Survey {
         soon(true, () -> active.get("b"));
     }
 
+    public void failoverPriorities(String topic) throws Exception {
+        admin.topics().createPartitionedTopic(topic, 2);
+        var builder = consumer(topic).subscriptionType(SubscriptionType.Failover);
+        var spare = builder.clone().consumerName("a").priorityLevel(1).subscribe();
+        var preferred = builder.clone().consumerName("b").priorityLevel(0).subscribe();
+        fill(topic, 10, 1);
+        same(Set.copyOf(numbers(0, 10)), Set.copyOf(take(preferred, 10)));
+        preferred.close();
+        same(Set.copyOf(numbers(0, 10)), Set.copyOf(take(spare, 10)));
+    }
+
+    public void unackedLimit(String topic) throws Exception {
+        admin.namespaces().setMaxUnackedMessagesPerConsumer(namespaceOf(topic), 10);
+        fill(topic, 100, 1);
+        var consumer = consumer(topic).subscriptionType(SubscriptionType.Shared).receiverQueueSize(1).subscribe();
+        var held = new ArrayList<Message<String>>();
+        while (held.size() < 10) {
+            held.add(next(consumer));
+        }
+        same(null, consumer.receive(1, SECONDS));
+        held.forEach(consumer::acknowledgeAsync);
+        same("10", next(consumer).getValue());
+    }
+
     public void queueOfZero(String topic) throws Exception {
         fill(topic, 3, 1);
         var consumer = consumer(topic).receiverQueueSize(0).subscribe();
@@ -338,6 +363,15 @@ class MessagingSurvey extends Survey {
             return message == null ? null : message.getValue();
         });
         same(true, admin.topics().getStats(topic).getSubscriptions().containsKey("s"));
+    }
+
+    public void nonPersistentSchemaByHttp(String persistent) throws Exception {
+        String topic = "non-" + persistent;
+        client.newProducer(Schema.AVRO(Order.class)).topic(topic).create();
+        try (var byHttp = PulsarClient.builder().serviceUrl(httpUrl).build()) {
+            var found = ((PulsarClientImpl) byHttp).getSchema(topic).get();
+            same(Schema.AVRO(Order.class).getSchemaInfo().getType(), found.orElseThrow().getType());
+        }
     }
 
     public void backlogQuota(String topic) throws Exception {

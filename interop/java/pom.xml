@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Names the jars of Pulsar's Java client and admin library. A profile picks their age. -->
+<!-- Names the jars of Pulsar's Java client: current with the admin library, with pulsar-admin, or old. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>geminga</groupId>
@@ -30,6 +30,27 @@
         <dependency>
           <groupId>org.slf4j</groupId>
           <artifactId>slf4j-simple</artifactId>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>tools</id>
+      <dependencyManagement>
+        <dependencies>
+          <dependency>
+            <groupId>org.apache.pulsar</groupId>
+            <artifactId>pulsar</artifactId>
+            <version>3.3.5</version>
+            <type>pom</type>
+            <scope>import</scope>
+          </dependency>
+        </dependencies>
+      </dependencyManagement>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.pulsar</groupId>
+          <artifactId>pulsar-client-tools</artifactId>
+          <version>3.3.5</version>
         </dependency>
       </dependencies>
     </profile>

@@ -1,4 +1,5 @@
 // Pulsar's Node client, under the orders that ../driver.py describes.
+const fs = require('node:fs');
 const readline = require('node:readline');
 const Pulsar = require('pulsar-client');
 
@@ -8,9 +9,11 @@ Pulsar.Client.setLogHandler((level, file, line, text) => console.error(text));
 
 const clients = new Map();
 const handles = new Map();
+const retired = []; // A client that is collected takes its consumers with it.
+let login = {};
 
 function client(url) {
-  if (!clients.has(url)) clients.set(url, new Pulsar.Client({ serviceUrl: url }));
+  if (!clients.has(url)) clients.set(url, new Pulsar.Client({ serviceUrl: url, ...login }));
   return clients.get(url);
 }
 
@@ -69,6 +72,14 @@ const orders = {
     name,
     (listener) => client(url).createReader({ topic, listener, startMessageId: Pulsar.MessageId.earliest() }),
   ),
+
+  log_in({ ca, token, cert, key }) {
+    retired.push(...clients.values());
+    clients.clear();
+    login = { tlsTrustCertsFilePath: ca, tlsValidateHostname: true };
+    if (token) login.authentication = new Pulsar.AuthenticationToken({ token: () => fs.readFileSync(token, 'ascii') });
+    if (cert) login.authentication = new Pulsar.AuthenticationTls({ certificatePath: cert, privateKeyPath: key });
+  },
 
   received: ({ name }) => handles.get(name).received,
 

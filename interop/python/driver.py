@@ -7,16 +7,28 @@ import threading
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import pulsar
 
 POLL_MS = 200
 TYPES = {"Key_Shared": "KeyShared"}
 
+login = {}
+
 
 @cache
 def client(url):
-    return pulsar.Client(url)
+    return pulsar.Client(url, **login)
+
+
+def log_in(ca, token, cert, key):
+    client.cache_clear()
+    login.update(tls_trust_certs_file_path=ca, tls_validate_hostname=True, authentication=None)
+    if token:
+        login["authentication"] = pulsar.AuthenticationToken(Path(token).read_text)
+    elif cert:
+        login["authentication"] = pulsar.AuthenticationTLS(cert, key)
 
 
 class Sender:
@@ -98,7 +110,9 @@ def main():
         verb, name = order.pop("do"), order.pop("name")
         answer = {"result": None}
         try:
-            if verb in makers:
+            if verb == "log_in":
+                log_in(**order)
+            elif verb in makers:
                 handles[name] = makers[verb](**order)
             else:
                 answer["result"] = getattr(handles[name], verb)(**order)
