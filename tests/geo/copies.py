@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+from geminga.catalog.clusters import control_links
 from geminga.errors import GemingaError
 from geminga.geo.reseed import Reseed
 from geminga.geo.tour import Tour
@@ -45,6 +46,10 @@ def verify(region):
 def reseed(source, target, typed_in=None):
     run = source.world.random.getrandbits(63)
     return outcome_of(typed_in or target, lambda tour: Reseed(tour, source.name, target.name, run))
+
+
+def pause(source, target, paused=True):
+    return source.first.process.run(control_links(source.first.catalog, target.name, paused=paused))
 
 
 async def until_sent(*regions):

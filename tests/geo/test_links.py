@@ -9,6 +9,7 @@ from geminga.catalog.records import Retention
 from geminga.wire.commands import RefusalError
 from geminga.wire.names import TopicName
 from tests.broker.cluster import TOPIC, numbered, start_mesh
+from tests.geo.copies import pause
 from tests.simulation.world import simulated
 
 
@@ -109,22 +110,6 @@ async def test_a_new_link_sends_what_an_unloaded_topic_already_holds(world):
 
 
 @simulated
-async def test_removing_and_adding_a_cluster_under_load_keeps_everything_once(world):
-    a, b = await start_mesh(world)
-    waiting = b.application()
-    await waiting.process.run((await waiting.consumer("kept")).close())
-    app = a.application()
-    sending = asyncio.ensure_future(app.send_steadily(await app.producer(), numbered(500), 0.02))
-    for _ in range(20):
-        for clusters in (["a"], ["a", "b"]):
-            await a.set_clusters(*clusters)
-            await asyncio.sleep(0.25)
-    await sending
-    received = await waiting.drain(await waiting.consumer("kept"))
-    assert [payload for _, payload in received] == numbered(500)
-
-
-@simulated
 async def test_a_removed_cluster_keeps_its_topics_read_only(world):
     a, b = await start_mesh(world)
     await a.publish(numbered(10))
@@ -189,7 +174,7 @@ async def test_a_new_owner_takes_the_link_from_a_frozen_one(world):
 @simulated
 async def test_many_stalled_links_retry_at_a_bounded_rate_and_all_come_back(world):
     a, b = await start_mesh(world)
-    await a.first.process.run(control_links(a.first.catalog, "b", paused=True))
+    await pause(a, b)
     topics = [TopicName.parse(f"t{number}") for number in range(300)]
     await asyncio.gather(*(a.publish([b"m"], topic) for topic in topics))
     links = [a.served(topic).links["b"] for topic in topics]
@@ -197,6 +182,19 @@ async def test_many_stalled_links_retry_at_a_bounded_rate_and_all_come_back(worl
     before = [link.trouble for link in links]
     await asyncio.sleep(1)
     assert 0 < sum(link.trouble is not it for link, it in zip(links, before, strict=True)) <= 160
-    await a.first.process.run(control_links(a.first.catalog, "b", paused=False))
+    await pause(a, b, False)
     await world.until(lambda: not any(link.backlog for link in links), timeout_s=3)
+    assert len(b.first.broker.topics.open) == len(topics)
+
+
+@simulated
+async def test_all_topics_share_one_connection_and_its_limit(world):
+    a, b = await start_mesh(world)
+    await a.first.process.run(control_links(a.first.catalog, "b", limit_bytes_per_s=20_000))
+    topics, started_s = [TopicName.parse(f"t{number}") for number in range(10)], world.now_s
+    await asyncio.gather(*(a.publish([bytes(1000)] * 20, topic) for topic in topics))
+    links = [a.served(topic).links["b"] for topic in topics]
+    await world.until(lambda: not any(link.backlog for link in links))
+    assert 10 < world.now_s - started_s < 12  # Virtual seconds, for 200 kB and its framing.
+    assert len({link.connection for link in links}) == 1
     assert len(b.first.broker.topics.open) == len(topics)

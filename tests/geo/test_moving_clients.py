@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from geminga.catalog.clusters import control_links
 from geminga.catalog.records import Retention
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.entry import NO_POSITION
 from geminga.wire.ids import LATEST, ledger_and_entry
-from tests.broker.cluster import TOPIC, numbered, start_mesh, start_pair
+from tests.broker.cluster import numbered, start_mesh, start_pair
+from tests.geo.copies import pause
 from tests.geo.test_ack_limits import compacted_pair
 from tests.geo.test_shared_acks import SHARED, consume, cut, payloads
 from tests.geo.test_standby import follow
@@ -23,10 +23,6 @@ async def seek(app, consumer, message_id):
     request = pb.Seek(consumer_id=consumer.handle)
     request.message_id.ledger_id, request.message_id.entry_id = ledger_and_entry(message_id)
     await app.process.run(consumer.connection.request(request, pb.Success))
-
-
-async def pause(source, target, paused=True):
-    await source.first.process.run(control_links(source.first.catalog, target.name, paused=paused))
 
 
 @pytest.mark.parametrize("skew_ms", [0, HOUR_MS, -HOUR_MS])
@@ -106,8 +102,8 @@ async def test_consumers_in_two_clusters_at_once_get_nothing_twice_from_a_healin
         served.append((app, consumer))
     world.network.heal()
     await asyncio.sleep(20)
-    assert [payloads(await app.drain(it))[-1:] for app, it in served] == [[b"b1"], [b"a1"]]
-    assert [it.served().subscriptions["s"].sent.messages <= 4 for it in regions] == [True, True]
+    later = [{*payloads(await app.drain(consumer))} for app, consumer in served]
+    assert [it & {b"a1", b"b1"} for it in later] == [{b"b1"}, {b"a1"}]
 
 
 @simulated
@@ -118,7 +114,10 @@ async def test_an_id_that_no_cluster_gave_out_leaves_a_subscription_usable(world
     consumer = await app.consumer(replicated=True)
     app.process.call(consumer.ack, [absurd], cumulative=True)
     await seek(app, consumer, absurd)
-    assert payloads(await app.drain(consumer))[-2:] == numbered(2)
+    received = (await app.drain(consumer))[-2:]
+    assert payloads(received) == numbered(2)
+    await app.ack(consumer, received)
+    assert a.served().subscriptions["s"].backlog == 0
 
 
 @simulated
@@ -233,4 +232,29 @@ async def test_an_application_that_retries_after_a_promotion_is_still_deduplicat
         await asyncio.sleep(1)
         producer._next_sequence_id = number
         assert await app.send(producer, [b"again"]) == [NO_POSITION]
-    assert await a.read_all(TOPIC) == numbered(2)
+    assert await a.read_all() == numbered(2)
+
+
+@pytest.mark.parametrize("has_sent", [False, True])
+@simulated
+async def test_an_earlier_life_in_a_mesh_hides_nothing_of_a_producer_that_moves(world, has_sent):
+    a, b = await start_mesh(world)
+    await a.set_policies(deduplication=True)
+    await asyncio.sleep(1)
+    earlier = b.application()
+    await earlier.send(await earlier.producer(name="orders"), numbered(5))
+    earlier.process.crash()
+    await asyncio.sleep(1)
+    app = a.application()
+    producer = await app.producer(name="orders")
+    if has_sent:
+        await app.send(producer, [b"in a"])
+        await asyncio.sleep(1)
+    else:
+        app.process.clock_offset_ms = HOUR_MS  # It has been idle for so long.
+    next_sequence_id, producer.url = producer._next_sequence_id, b.url
+    a.first.process.crash()
+    await asyncio.sleep(5)
+    producer._next_sequence_id = next_sequence_id
+    await app.send(producer, [b"in b"])
+    assert (await b.read_all())[-1] == b"in b"

@@ -4,13 +4,12 @@ import asyncio
 
 import pytest
 
-from geminga.catalog.clusters import control_links
 from geminga.runtime.tasks import until_available
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.commands import RefusalError
 from tests.broker.cluster import TOPIC, numbered, start_mesh, start_pair
-from tests.geo.copies import rebuild, until_sent
-from tests.geo.test_shared_acks import cut
+from tests.geo.copies import pause, rebuild, reseed, until_sent
+from tests.geo.test_shared_acks import consume, cut, payloads
 from tests.geo.test_standby import follow
 from tests.simulation.world import simulated
 
@@ -28,12 +27,12 @@ async def test_a_subscription_made_in_a_partition_reaches_the_winner_before_its_
     await a.publish([b"m0"])
     await b.publish([b"m2"])
     # The news of the promotion comes first, as it does when many links wait for their turn.
-    await a.first.process.run(control_links(a.first.catalog, "b", paused=True))
+    await pause(a, b)
     await asyncio.sleep(30)
     world.network.heal()
     await world.until(lambda: a.served().policies.standing_by)
     await asyncio.sleep(2)
-    await a.first.process.run(control_links(a.first.catalog, "b", paused=False))
+    await pause(a, b, False)
     await world.until(lambda: b.served().client_count)
     await b.publish([b"m3"])
     await asyncio.sleep(10)
@@ -50,13 +49,13 @@ async def test_a_resent_message_is_stored_once_and_the_tail_behind_it_is_kept(wo
     world.network.link(a.first.process, app.process).hold()
     sending = app.send(producer, [b"m90"])
     await world.until(lambda: b.owner() and b.served().topic.chain.end == 91)
-    await a.first.process.run(control_links(a.first.catalog, "b", paused=True))
+    await pause(a, b)
     await a.publish(numbered(10, first=91))
     a.first.process.crash()
     await b.take_over()
     await sending
     await a.start_broker("a-broker1")
-    await a.first.process.run(control_links(a.first.catalog, "b", paused=False))
+    await pause(a, b, False)
     assert await b.read_all() == numbered(101)
 
 
@@ -113,3 +112,39 @@ async def test_a_cluster_cannot_send_in_the_name_of_another_ones_topic(world, re
         await app.process.run(connection.request(request, pb.ProducerSuccess))
     await a.publish([b"m1"])
     assert await c.read_all() == numbered(2)
+
+
+@simulated
+async def test_a_cluster_that_went_back_in_time_is_not_taken_for_duplicates_in_silence(world):
+    a, b = await start_mesh(world, ledger_entries_max=2)
+    await consume(a)
+    await a.publish([b"m0"])
+    await asyncio.sleep(20)
+    bookie, store = world.processes["a-bookie1"], world.metadata("a")
+    files, records = {it: bookie.disk.content(it) for it in bookie.disk.paths()}, store.snapshot()
+    for payload in numbered(10, first=1):
+        await a.publish([payload])
+    await consume(b, lambda _: True)
+    for process in (a.first.process, bookie):
+        process.crash()
+    store.roll_back(records)
+    for path in bookie.disk.paths():
+        bookie.disk.truncate(path, 0) if path in files else bookie.disk.delete(path)
+    for path, content in files.items():
+        bookie.disk.overwrite(path, 0, content)
+    await a.storage.start_bookie("a-bookie1")
+    await a.start_broker("a-broker1")
+    for payload in numbered(20, prefix="new"):
+        await a.publish([payload])
+        await asyncio.sleep(0.2)
+    await a.restart(a.first)
+    await asyncio.sleep(20)
+    stats = await a.first.process.run(a.served().links["b"].stats())
+    assert stats["replicationBacklog"] >= 20
+    assert "has gone back to an older copy" in stats["stallReason"]
+    assert await b.read_all() == numbered(11)
+    assert payloads(await consume(a))[-20:] == numbered(20, prefix="new")
+    await a.first.process.run(a.first.broker.topics.delete(TOPIC))
+    assert (await reseed(b, a)).ok
+    await a.publish([b"m11"])
+    assert await a.read_all() == await b.read_all() == numbered(12)

@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from geminga.catalog.clusters import control_links
 from geminga.errors import ConflictError, InvalidError, UnavailableError
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.entry import NO_POSITION
 from geminga.wire.names import TopicName
 from tests.broker.cluster import TOPIC, numbered, start_mesh, start_pair
+from tests.geo.copies import pause
 from tests.geo.test_shared_acks import cut, payloads
 from tests.simulation.world import simulated
 
@@ -69,7 +69,7 @@ async def test_a_forced_promotion_serves_held_clients_and_the_tail_comes_later(w
     app.process.call(lambda: asyncio.create_task(follow(consumer, seen)))
     await app.send(producer, numbered(90))
     await asyncio.sleep(1)
-    await a.first.process.run(control_links(a.first.catalog, "b", paused=True))
+    await pause(a, b)
     await app.process.run(consumer.close())
     await app.send(producer, numbered(10, first=90))
     await asyncio.sleep(2)
@@ -81,7 +81,7 @@ async def test_a_forced_promotion_serves_held_clients_and_the_tail_comes_later(w
     await b.take_over()
     await app.send(producer, [b"new"])
     await a.start_broker("a-broker1")
-    await a.first.process.run(control_links(a.first.catalog, "b", paused=False))
+    await pause(a, b, False)
     assert await a.read_all() == [*numbered(90), b"new", *numbered(10, first=90)]
     assert (active_in(a), a.served().client_count) == ("b", 0)
     again = b.application()

@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from geminga.catalog.clusters import control_links
 from geminga.catalog.records import Retention
 from geminga.catalog.topologies import set_aggregate, set_links
 from geminga.errors import GemingaError
@@ -16,7 +15,7 @@ from geminga.geo.peers import pack, unpack
 from geminga.wire.entry import CHECKED_START, with_checksum
 from geminga.wire.names import TopicName
 from tests.broker.cluster import TOPIC, numbered, start_mesh, start_pair
-from tests.geo.copies import rebuild, shape, until_sent, verify
+from tests.geo.copies import pause, rebuild, shape, until_sent, verify
 from tests.simulation.world import simulated
 
 
@@ -27,10 +26,6 @@ def small_steps(monkeypatch):
     monkeypatch.setattr(digests, "SLICE_ENTRIES", 7)
     monkeypatch.setattr(verifying, "RANGE_BITS", 4)
     monkeypatch.setattr(copies, "PAGE_TOPICS", 3)
-
-
-def pause(source, target, paused=True):
-    return source.first.process.run(control_links(source.first.catalog, target.name, paused=paused))
 
 
 @simulated

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import logging
+import weakref
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,16 @@ def test_a_failure_that_nobody_waits_for_fails_the_simulation():
 def test_a_scenario_that_cannot_end_fails(wait):
     with pytest.raises(StuckError):
         simulate(lambda world: wait())
+
+
+def test_a_finished_world_is_freed_by_the_next():
+    async def scenario(world):
+        await connected(world)
+        return weakref.ref(world)
+
+    first = simulate(scenario)
+    simulate(scenario)
+    assert first() is None
 
 
 @simulated

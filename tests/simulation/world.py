@@ -231,6 +231,7 @@ class World(logging.Handler):
 
 def simulate(scenario, seed=0, limit_s=3600):
     """Returns the result of `await scenario(world)`. Any record logged at ERROR fails it."""
+    gc.collect(1)  # Frees the last world, which `play` left in that generation.
     world = World(seed)
     with _installed(world):
         return world.play(scenario, limit_s)
@@ -256,7 +257,6 @@ def _installed(world):
 
     logger, hooks = logging.getLogger("geminga"), sys.get_asyncgen_hooks()
     level, propagate = logger.level, logger.propagate
-    gc.collect(1)  # Frees the last world, which `play` left in that generation.
     gc.disable()  # When the collector runs depends on what ran before this simulation.
     logger.addHandler(world)
     logger.setLevel(logging.INFO)

@@ -20,6 +20,7 @@ from geminga.wire.events import RefusedSend, Sends
 log = logging.getLogger(__name__)
 
 NEVER = 1 << 64  # Above every sequence id.
+RETRY_MS_MAX = 600_000  # An application that sends a message again does so within this.
 ENCRYPTION_REQUIRED = "The namespace takes only encrypted messages: give the producer a key"
 
 
@@ -46,6 +47,7 @@ class Publisher(Producer):
         self._held: list[Sends | RefusedSend] = []
         self._resent: deque[tuple[bytes, int]] = deque()
         self._halted = False
+        self._reconnects = reconnects
         # Replicas that come later do not move it: the client counts on from what it is told now.
         self._told_sequence_id, surely_own = self._stored_sequence_ids()
         self._accepted_sequence_id = surely_own if reconnects else self._told_sequence_id
@@ -71,6 +73,7 @@ class Publisher(Producer):
             self._held.append(sends)
         elif self._unchecked and isinstance(sends, Sends):
             self._held.append(sends)
+            self._disown_stale(self._unchecked, sends.entries[0])
             check = self._find_resent(self._unchecked, sends.entries[0])
             self._unchecked, self._check = None, self.connection.tasks.spawn(check)
         else:
@@ -170,9 +173,16 @@ class Publisher(Producer):
         if watermark is None or not policies.deduplication:
             return -1, -1
         # Elsewhere than on a standby pair, another region may have a producer of the same name.
-        own = watermark.completed_sequence_id
-        last = watermark.sequence_id_anywhere if policies.active else own
-        return last, min(last, own)
+        own, anywhere = watermark.completed_sequence_id, watermark.sequence_id_anywhere
+        return anywhere if policies.active else own, min(own, anywhere)
+
+    def _disown_stale(self, watermark: Watermark, first_sent: bytes) -> None:
+        """One that has moved here from elsewhere in a mesh knows nothing of an earlier life."""
+        facts, policies = EntryFacts(), self._policies()
+        facts.read(first_sent, 0, len(first_sent))
+        stale = facts.publish_time_ms > watermark.own_time_ms + RETRY_MS_MAX
+        if stale and self._reconnects and policies.linked and not policies.active:
+            self._accepted_sequence_id = -1
 
 
 def _is_encrypted(entry: bytes) -> bool:

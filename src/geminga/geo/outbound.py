@@ -20,6 +20,7 @@ from geminga.geo.target import Framer, GemingaTarget, Target
 from geminga.runtime.tasks import Backoff, Tasks
 from geminga.topic.feed import Feed
 from geminga.topic.meter import Meter
+from geminga.topic.origins import check_not_rolled_back
 from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.entry import NO_POSITION
@@ -59,6 +60,7 @@ class OutboundLink(Session):
         self._cursor = source.link_cursors[target]
         self._feed = Feed(source, self._cursor, self._wake)
         self.read_offset = 0
+        self._unsent_from = source.chain.end  # No link has ever sent an entry from here on.
         self._in_flight: deque[_Sent] = deque()
         self._in_flight_bytes = 0
         self._receipts = 0
@@ -123,6 +125,7 @@ class OutboundLink(Session):
     async def open(self, connection: BrokerConnection, handle: int) -> None:
         self._peer = self._geminga if connection.supports_links else self._pulsar
         self._framer = await self._peer.open(connection, handle, self._cursor.link_position)
+        self._check_mark()
 
     def resume(self, connection: BrokerConnection) -> None:
         cursor, mark = self._cursor, self._framer.last_position
@@ -153,6 +156,16 @@ class OutboundLink(Session):
 
     def closing_request(self, handle: int) -> pb.CloseProducer:
         return pb.CloseProducer(producer_id=handle)
+
+    def _check_mark(self) -> None:
+        """Halts the link for good if the target's mark covers an entry that was never sent."""
+        chain = self._source.chain
+        self._unsent_from = max(self._unsent_from, self.read_offset, chain.start)
+        covered = chain.offset_after(self._framer.last_position)
+        if covered > self._unsent_from and not self._cursor.unshared:
+            self._cursor.unshared = True
+            self._source.state.checkpoint()
+        check_not_rolled_back(self._source, self._target)
 
     def _has_work(self) -> bool:
         if self.connection is None:
@@ -202,6 +215,7 @@ class OutboundLink(Session):
         # The schemas and subscriptions that entries up to here need exist before these checks.
         end = self._source.chain.end
         if self.connection:
+            self._check_mark()
             await self._peer.send_schemas(self.connection)
         if self.acks:
             await self.acks.announced()

@@ -15,7 +15,7 @@ from geminga.geo.readers import current_holdings, place_reader, remember_holding
 from geminga.geo.reports import Exchange, Report
 from geminga.geo.tracker import AckTracker
 from geminga.runtime.tasks import Backoff, Tasks, wait_for_wakeup
-from geminga.topic.origins import offset_within
+from geminga.topic.origins import check_not_rolled_back, offset_within
 from geminga.topic.share import Acked, Era, OriginAcks, Removal, Share, bytes_of_bits
 from geminga.wire.commands import unacked_bits
 from geminga.wire.entry import NO_POSITION
@@ -107,6 +107,7 @@ class TopicSharing:
         self._served.check_open()
         if self._served.sharing is not self:  # It ended while a consumer was asking the peers.
             raise UnavailableError(f"{self.topic.name} is no longer linked to {cluster}")
+        check_not_rolled_back(self.topic, cluster)
         if (behind_ms := exchange.clock_ms - self.topic.shared_clock_ms) > EPOCH_MS:
             self.topic.state.standing.clock_lead_ms += behind_ms
             self.topic.state.standing_changed()
@@ -191,6 +192,9 @@ class TopicSharing:
             raise UnavailableError(f"a reader of {served.name} here has the name {name}")
         if subscription and subscription.cursor.unshared:
             return
+        own = report.acked.get(self.topic.instance)
+        if own and own.frontier > self.topic.state.progress.own_position:
+            del report.acked[self.topic.instance]  # Of entries lost here, whose places are reused.
         unheld = {
             origin: first - 1
             for origin, first in report.firsts.items()

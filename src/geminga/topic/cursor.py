@@ -44,7 +44,8 @@ class Cursor:
         self.passed = mark
         self.share: Share | None = None
         self.label = PLAIN  # Its consumers' ids never fall below this.
-        self.unshared = False  # Replication was turned off here, so no peer may turn it on.
+        # Replication was turned off here, so no peer may turn it on. Or this link was halted.
+        self.unshared = False
         self.gate: Callable[[], int] | None = None  # Says how far it is safe to dispatch.
         self.link_position = NO_POSITION  # On a link, the last that its target said it stored.
         self.saved_bytes = 0

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 
+from geminga.errors import ConflictError
 from geminga.topic.progress import Marks
 from geminga.topic.topic import Topic
 from geminga.wire.digest import Stretch, stretches_of
@@ -72,3 +73,13 @@ async def has_trimmed_beyond(topic: Topic, marks: Marks) -> bool:
         last > marks.get(origin, NO_POSITION) and last >= progress.link_firsts.get(origin, 0)
         for origin, last in trimmed.items()
     )
+
+
+def check_not_rolled_back(topic: Topic, cluster: str) -> None:
+    """Its positions then name other entries in that cluster, whose marks and acks would mislead."""
+    if (cursor := topic.link_cursors.get(cluster)) and cursor.unshared:
+        raise ConflictError(
+            f"{topic.name} has gone back to an older copy here, and {cluster} would take its new "
+            "messages for ones that it has: copy those to another topic, delete this one here, "
+            "and run `geminga geo reseed`"
+        )
