@@ -94,7 +94,8 @@ class DiskState:
             self._has_ballast = False
         elif not self.short and not self._has_ballast:
             self._has_ballast = None
-            await self._folder.write(BALLAST_FILE, [bytes(size_bytes)])
+            # Not whole blocks, so that an idle bookie needs no memory for direct writes.
+            await self._folder.write(BALLAST_FILE, [bytes(size_bytes - 1)])
             self._has_ballast = True
 
     def explain(self, error: OSError) -> UnavailableError:
