@@ -18,7 +18,7 @@ from geminga.wire.run import Run, build_run
 
 log = logging.getLogger(__name__)
 
-RUN_BYTES_MAX = 256 << 10  # One larger entry makes a run of its own.
+RUN_BYTES_MAX = 1 << 20  # One larger entry makes a run of its own.
 ENTRY_OVERHEAD_BYTES = 4
 FRAGMENTS_MAX = 100  # Bounds the ledger's record.
 

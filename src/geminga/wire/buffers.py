@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Final
 
+from crc32c import crc32c
 from librt.strings import BytesWriter
 from mypy_extensions import i64
 
@@ -16,6 +17,13 @@ def part_of(data: bytes, start: i64, end: i64) -> Piece:
     if end - start < VIEW_BYTES_MIN or end - start == len(data):
         return data[start:end]
     return memoryview(data)[start:end]
+
+
+def checksum_of(piece: Piece, before: int = 0) -> int:
+    if len(piece) < VIEW_BYTES_MIN:
+        return crc32c(piece, before)
+    # It keeps the interpreter lock, since winning that back takes longer than the sum.
+    return crc32c(piece, before, 0)
 
 
 class Outbox:

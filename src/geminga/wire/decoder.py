@@ -5,12 +5,11 @@ A frame is its size (u32), its command's size (u32), the command, and for SEND a
 
 from typing import Final
 
-from crc32c import crc32c
 from mypy_extensions import i64
 
 from geminga.errors import ProtocolError
 from geminga.wire import tags
-from geminga.wire.buffers import Piece, part_of
+from geminga.wire.buffers import Piece, checksum_of, part_of
 from geminga.wire.entry import (
     CHECKED_START,
     NO_POSITION,
@@ -30,7 +29,6 @@ from geminga.wire.events import (
 )
 from geminga.wire.fields import SIZED, FieldReader, read_size
 from geminga.wire.ids import PLAIN, join_id, label_in, position_in
-from geminga.wire.run import LARGE_ENTRY_BYTES
 
 # Clients accept frames this much larger than the largest message.
 FRAME_PADDING_BYTES: Final = 10 * 1024
@@ -160,10 +158,7 @@ class FrameDecoder:
             raise ProtocolError("a SEND lacks its producer id or sequence id")
 
         if end - start >= CHECKED_START and data[start] == 0x0E and data[start + 1] == 0x01:
-            if end - start < LARGE_ENTRY_BYTES:
-                checksum = crc32c(data[start + CHECKED_START : end])
-            else:
-                checksum = crc32c(memoryview(data)[start + CHECKED_START : end])
+            checksum = checksum_of(part_of(data, start + CHECKED_START, end))
             if read_size(data, start + 2) != checksum:
                 reason = "The message does not match its checksum"
                 self._events.append(RefusedSend(producer_id, sequence_id, reason, True))

@@ -10,12 +10,11 @@ A position names a stored entry in one number: its ledger id, then 32 bits of en
 
 from typing import Final
 
-from crc32c import crc32c
 from librt.strings import BytesWriter, write_u32_be
 from mypy_extensions import i64, u32
 
 from geminga.errors import ProtocolError
-from geminga.wire.buffers import Piece
+from geminga.wire.buffers import Piece, checksum_of
 from geminga.wire.fields import SIZED, VARINT, FieldReader, read_size
 from geminga.wire.run import Run
 
@@ -66,7 +65,7 @@ def position_of(ledger_id: i64, entry_id: i64) -> i64:
 
 def with_checksum(checked: bytes) -> bytes:
     """Completes an entry from its metadata size, metadata and payload."""
-    return _opening(crc32c(checked)) + checked
+    return _opening(checksum_of(checked)) + checked
 
 
 def _opening(checksum: int) -> bytes:
@@ -82,7 +81,7 @@ def entry_head(metadata: bytes, payload: Piece) -> bytes:
     write_u32_be(sized, u32(len(metadata)))
     sized.write(metadata)
     checked = sized.getvalue()
-    return _opening(crc32c(payload, crc32c(checked))) + checked
+    return _opening(checksum_of(payload, checksum_of(checked))) + checked
 
 
 def build_entry(metadata: bytes, payload: bytes) -> bytes:

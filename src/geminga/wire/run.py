@@ -16,7 +16,6 @@ numbers are big-endian:
 
 from typing import Final
 
-from crc32c import crc32c
 from librt.strings import (
     BytesWriter,
     read_i64_be,
@@ -27,6 +26,7 @@ from librt.strings import (
 from mypy_extensions import i64, u32
 
 from geminga.errors import GemingaError
+from geminga.wire.buffers import checksum_of
 
 HEADER_BYTES: Final = 44
 LARGE_ENTRY_BYTES: Final = 2048  # From here on, a copy costs more than a call.
@@ -83,7 +83,7 @@ def build_run(
         pieces = [b"".join(pieces)]
     checksum = 0
     for piece in pieces:
-        checksum = crc32c(piece, checksum)
+        checksum = checksum_of(piece, checksum)
     return Run(b"".join([checksum.to_bytes(4, "big"), *pieces]))
 
 
@@ -91,7 +91,7 @@ def checked_run(data: bytes) -> Run:
     if len(data) < HEADER_BYTES or i64(read_u32_be(data, 4)) != len(data):
         raise DamagedRunError("a run is not of the size that it states")
     run = Run(data)
-    if run.checksum != crc32c(memoryview(data)[4:]):
+    if run.checksum != checksum_of(memoryview(data)[4:]):
         raise DamagedRunError("a run does not match its checksum")
     if run.count == 0 or run.first_entry < 0 or run.start_of(0) > len(data):
         raise DamagedRunError("a run's entry table is impossible")
