@@ -41,6 +41,10 @@ class LogReader:
     def start(self) -> int:
         return self._chain.start
 
+    @property
+    def end(self) -> int:
+        return self._chain.end
+
     def cached(self, offset: int) -> Piece | None:
         """For an offset below the chain's end."""
         if offset < self._chain.start:
@@ -51,15 +55,19 @@ class LogReader:
 
     async def read(self, offset: int, *, ahead: bool = True) -> Piece | Gap:
         """For an offset below the chain's end. Raises `UnavailableError` if no copy answers."""
-        if offset < self._chain.start:
-            return Gap(self._chain.start)
         if piece := self.cached(offset):
             return piece
+        found = await self.fetch(offset, READ_BYTES if ahead else 1)
+        return found if isinstance(found, Gap) else found[0]
+
+    async def fetch(self, offset: int, max_bytes: int) -> list[Piece] | Gap:
+        """Like `read`, from the bookies into the cache. It gives one run even if that is larger."""
+        if offset < self._chain.start:
+            return Gap(self._chain.start)
         span = self._chain.span_at(offset)
         entry = offset - span.first_offset
-        last_entry = span.entries - 1 if ahead else entry
         try:
-            runs = await self._claim.read(span.ledger_id, entry, last_entry, READ_BYTES)
+            runs = await self._claim.read(span.ledger_id, entry, span.entries - 1, max_bytes)
         except LostEntriesError as loss:
             return Gap(min(span.end, span.first_offset + loss.last_entry + 1))
         except NotFoundError:
@@ -67,7 +75,7 @@ class LogReader:
                 return Gap(self._chain.start)
             raise
         self._cache.add(runs)
-        return Piece(runs[0], span.first_offset + runs[0].first_entry)
+        return [Piece(run, span.first_offset + run.first_entry) for run in runs]
 
     async def pieces(self, start: int, end: int) -> AsyncIterator[Piece]:
         """The runs that hold any of these offsets, in order."""
