@@ -112,10 +112,11 @@ async def test_a_write_takes_any_number_of_buffers_and_outlives_a_close(tmp_path
     assert (await file.size(), await file.read(9000, 10)) == (9002, buffers[-1][1:])
 
 
-async def test_large_and_small_writes_and_reads_of_one_file_agree(tmp_path):
+@pytest.mark.parametrize("direct_io", [True, False])
+async def test_large_and_small_writes_and_reads_of_one_file_agree(tmp_path, direct_io):
     """They go around the page cache and through it, at once."""
     random, expected = Random(1), bytearray()
-    file = await OsDisk().open(tmp_path / "file", create=True)
+    file = await OsDisk(direct_io=direct_io).open(tmp_path / "file", create=True)
     sizes = (4096, 5000, DIRECT_BYTES_MIN, DIRECT_BYTES_MIN + 1, 300 << 10)
     for size_bytes in (*random.choices(sizes, k=30), STAGE_BYTES, STAGE_BYTES + 4096):
         offset = random.randrange(len(expected) + 1) // 4096 * 4096

@@ -143,3 +143,27 @@ async def test_a_non_persistent_topic_stores_nothing_and_needs_no_acks(world):
     assert len(region.served(topic).topic.chain.spans) <= 1
     await app.process.run(consumer.close())
     assert region.served(topic).subscriptions == {}
+
+
+@pytest.mark.parametrize(
+    ("readers", "cache_bytes", "reads_max"), [(1, 16 << 20, 1.01), (6, 4 << 20, 2 * 6)]
+)
+@simulated
+async def test_reading_ahead_keeps_the_order_and_wastes_little(
+    world, readers, cache_bytes, reads_max
+):
+    region = await start_region(world, cache_bytes=cache_bytes)
+    payloads = [payload.ljust(100_000) for payload in numbered(200)]
+    for first in range(0, len(payloads), 4):
+        await region.publish(payloads[first : first + 4])
+    [bookie] = region.storage.bookies.values()
+
+    async def read(number):
+        await asyncio.sleep(number * 0.02)
+        app = region.application()
+        received = await app.drain(await app.consumer(f"s{number}"))
+        assert [payload for _, payload in received] == payloads
+
+    await asyncio.gather(*map(read, range(readers)))
+    times_read = bookie.counters.read_bytes / sum(map(len, payloads))
+    assert 1 <= times_read < reads_max

@@ -42,8 +42,8 @@ async def test_what_arrives_during_a_write_becomes_one_run(world):
 @simulated
 async def test_runs_are_cut_at_the_size_cap_and_a_larger_entry_travels_alone(world):
     _, client, log = await start_writer(world)
-    log.append(30, size_bytes=20_000)
-    log.append(1, size_bytes=3 * RUN_BYTES_MAX)
+    log.append(30, size_bytes=RUN_BYTES_MAX // 13 - 100)
+    log.append(1, size_bytes=RUN_BYTES_MAX + 1)
     await log.write(3)
     runs = await client.process.run(client.ledgers.read(log.id, 0, 33, 8 << 20))
     assert [run.count for run in runs] == [13, 13, 4, 1, 3]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from geminga.errors import InvalidError
 from geminga.node import security_table as table
 from geminga.node.setting import Part, Setting
+from geminga.node.setting_table import DIRECT_IO
 from geminga.node.settings import Settings, gather
 from geminga.runtime import Runtime
 from geminga.runtime.real import real_runtime
@@ -121,7 +122,7 @@ def _check(files: TlsFiles) -> TlsFiles:
 
 def _runtime(settings: Settings, own: TlsFiles) -> Runtime:
     return replace(
-        real_runtime(),
+        real_runtime(direct_io=settings.value(DIRECT_IO)),
         bookie_tls=_instead(own, settings, *_FOR_BOOKIES),
         bookie_tls_required=bool(settings.get(table.BOOKIE_TLS)),
     )

@@ -4,7 +4,7 @@ from typing import Any
 
 from geminga.node import setting_values as values
 from geminga.node.security_table import SECURITY
-from geminga.node.setting import BROKERS, SERVERS, STORE_USERS, Part, Setting
+from geminga.node.setting import BOOKIES, BROKERS, SERVERS, STORE_USERS, Part, Setting
 from geminga.node.tuning_table import TUNING
 
 METADATA = Setting(
@@ -240,6 +240,14 @@ AUTORECOVERY = Setting(
     ("autoRecoveryDaemonEnabled",),
     "true",
 )
+DIRECT_IO = Setting(
+    "direct-io",
+    "true|false",
+    values.boolean,
+    BOOKIES,
+    "whether large reads and writes go around the page cache; turn it off for a slow disk",
+    default="true",
+)
 
 SETTINGS: list[Setting[Any]] = [
     METADATA,
@@ -253,6 +261,7 @@ SETTINGS: list[Setting[Any]] = [
     BASE_PORT,
     DATA_DIR,
     BOOKIE_DIR,
+    DIRECT_IO,
     BIND,
     ADVERTISE,
     INSECURE,

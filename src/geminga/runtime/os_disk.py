@@ -31,11 +31,14 @@ else:
 
 
 class OsDisk:
-    def __init__(self) -> None:
+    def __init__(self, *, direct_io: bool = True) -> None:
+        self._direct_io = direct_io
         self._threads = ThreadPoolExecutor(THREADS_MAX, thread_name_prefix="disk")
 
     async def open(self, path: Path, *, create: bool = False) -> File:
-        return _OsFile(await self._run(partial(_Opened, path, create)), self._threads)
+        return _OsFile(
+            await self._run(partial(_Opened, path, create, self._direct_io)), self._threads
+        )
 
     async def make_directory(self, path: Path) -> None:
         await self._run(partial(_make_directory, path))
@@ -88,9 +91,10 @@ class _Descriptor:
 class _Opened:
     """A file's descriptors. Its methods block."""
 
-    def __init__(self, path: Path, create: bool) -> None:
+    def __init__(self, path: Path, create: bool, direct_io: bool) -> None:
         self._cached = _Descriptor(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o640))
-        self._direct = None if (direct := open_direct(path)) is None else _Descriptor(direct)
+        direct = open_direct(path) if direct_io else None
+        self._direct = None if direct is None else _Descriptor(direct)
 
     def read(self, offset: int, size_bytes: int) -> bytes:
         data = b""
