@@ -89,6 +89,8 @@ class LedgerWriter:
         first_entry = self._next_entry
         self._next_entry += len(entries)
         size_bytes = sum(map(len, entries))
+        if self._uncut and not self._fits(len(entries), size_bytes):
+            self._cut(first_entry)
         if self._fits(len(entries), size_bytes):
             self._uncut += entries
             self._uncut_bytes += size_bytes
