@@ -119,6 +119,7 @@ def test_the_commands_that_describe_bookies(operator, direct):
     assert heading == "Free disk space info:"
     totals = [int(re.search(r"\tFree: \d+\(.*\tTotal: (\d+)", line)[1]) for line in each]
     assert len(totals) == 3
+    assert [it["total_bytes"] for it in json.loads("".join(shell("bookieinfo --json")))] == totals
     assert free.startswith("Total free disk space in the cluster:\t")
     assert total.startswith(f"Total disk capacity in the cluster:\t{sum(totals)}(")
 
@@ -237,6 +238,7 @@ def test_autorecovery_is_steered_from_the_shell_and_over_http(operator):
     nothing = http("GET autorecovery/list_under_replicated_ledger", status=404)
     assert nothing == "No under replicated ledgers found"
     assert shell("queryautorecoverystatus")[0] == "CurrentRecoverLedgerInfo:"
+    assert json.loads("".join(shell("queryautorecoverystatus --json"))) == []
 
 
 def test_ledgers_over_http(operator):

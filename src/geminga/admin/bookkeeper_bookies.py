@@ -103,9 +103,17 @@ class ListBookies(Command, frozen=True):
 
 
 class BookieInfo(Command, frozen=True):
+    as_json: bool = False
+
     async def run(self, storage: Storage) -> Lines:
         if not (found := await statuses(storage)):
             raise UnavailableError("no bookie answers: check that one is running")
+        if self.as_json:
+            for bookie, it in found.items():
+                yield json_line(
+                    id=bookie.name, free_bytes=it.free_bytes, total_bytes=it.total_bytes
+                )
+            return
         yield "Free disk space info:"
         for bookie, status in found.items():
             free, total = with_words(status.free_bytes), with_words(status.total_bytes)

@@ -148,15 +148,20 @@ class ListRepairs(Command, frozen=True):
 
 
 class QueryRecoveryStatus(Command, frozen=True):
+    as_json: bool = False
+
     async def run(self, storage: Storage) -> Lines:
         workers = await claims(storage.store)
-        yield "CurrentRecoverLedgerInfo:"
+        if not self.as_json:
+            yield "CurrentRecoverLedgerInfo:"
         for ledger, _ in await read_ledgers(storage.store, workers):
-            yield (
-                f"\tLedgerId:{ledger.ledger_id}\tBookieId:{workers[ledger.ledger_id]}"
-                f"\tLedgerSize:{ledger.length_bytes}"
-            )
-        if not workers:
+            ledger_id, size_bytes = ledger.ledger_id, ledger.length_bytes
+            worker = workers[ledger_id]
+            if self.as_json:
+                yield json_line(ledger=ledger_id, worker=worker, size_bytes=size_bytes)
+            else:
+                yield f"\tLedgerId:{ledger_id}\tBookieId:{worker}\tLedgerSize:{size_bytes}"
+        if not (workers or self.as_json):
             yield "\t No Ledger is being recovered."
 
 

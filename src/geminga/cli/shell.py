@@ -184,6 +184,7 @@ _plain(
     "queryautorecoverystatus",
     "QueryRecoveryStatus",
     "List the ledgers being copied now.",
+    JSON,
 )
 _plain("whoisauditor", "WhoIsAuditor", "Name the auditor.")
 _plain("triggeraudit", "TriggerAudit", "Audit every ledger now.")
@@ -215,7 +216,7 @@ def list_bookies(access: Access, rw: bool, ro: bool, every: bool, **fields: bool
     access.show("ListBookies", kind=_exactly_one(rw=rw, ro=ro, all=every), **fields)
 
 
-_plain("bookieinfo", "BookieInfo", "Show each bookie's free space.")
+_plain("bookieinfo", "BookieInfo", "Show each bookie's free space.", JSON)
 _plain("clusterinfo", "ClusterInfo", "Show the auditor and the counts of bookies, as JSON.")
 _plain(
     "endpointinfo",
