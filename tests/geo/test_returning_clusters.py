@@ -114,17 +114,12 @@ async def test_a_cluster_cannot_send_in_the_name_of_another_ones_topic(world, re
     assert await c.read_all() == numbered(2)
 
 
-@simulated
-async def test_a_cluster_that_went_back_in_time_is_not_taken_for_duplicates_in_silence(world):
-    a, b = await start_mesh(world, ledger_entries_max=2)
-    await consume(a)
-    await a.publish([b"m0"])
+async def go_back_in_time(world, a, meanwhile):
+    """Stops the region after that, and starts its bookie from the disks that it had before."""
     await asyncio.sleep(20)
     bookie, store = world.processes["a-bookie1"], world.metadata("a")
     files, records = {it: bookie.disk.content(it) for it in bookie.disk.paths()}, store.snapshot()
-    for payload in numbered(10, first=1):
-        await a.publish([payload])
-    await consume(b, lambda _: True)
+    await meanwhile()
     for process in (a.first.process, bookie):
         process.crash()
     store.roll_back(records)
@@ -133,18 +128,56 @@ async def test_a_cluster_that_went_back_in_time_is_not_taken_for_duplicates_in_s
     for path, content in files.items():
         bookie.disk.overwrite(path, 0, content)
     await a.storage.start_bookie("a-bookie1")
+
+
+@pytest.mark.parametrize(("lost", "unheard"), [(10, False), (10, True), (9, True), (60, True)])
+@simulated
+async def test_a_cluster_that_went_back_in_time_is_not_taken_for_duplicates_in_silence(
+    world, lost, unheard
+):
+    async def publish_and_ack():
+        for payload in numbered(lost, first=1):
+            await a.publish([payload])
+        await consume(b, lambda _: True)
+
+    a, b = await start_mesh(world, ledger_entries_max=2)
+    await consume(a)
+    await a.publish([b"m0"])
+    await go_back_in_time(world, a, publish_and_ack)
+    if unheard:
+        world.network.partition(["a-broker1"], ["b-broker1"])
     await a.start_broker("a-broker1")
     for payload in numbered(20, prefix="new"):
         await a.publish([payload])
         await asyncio.sleep(0.2)
     await a.restart(a.first)
+    if unheard:  # Acks come before the link has had its say.
+        await pause(a, b)
+        world.network.heal()
+        await consume(b)
+        await pause(a, b, False)
     await asyncio.sleep(20)
     stats = await a.first.process.run(a.served().links["b"].stats())
     assert stats["replicationBacklog"] >= 20
     assert "has gone back to an older copy" in stats["stallReason"]
-    assert await b.read_all() == numbered(11)
+    assert await b.read_all() == numbered(lost + 1)
     assert payloads(await consume(a))[-20:] == numbered(20, prefix="new")
     await a.first.process.run(a.first.broker.topics.delete(TOPIC))
     assert (await reseed(b, a)).ok
-    await a.publish([b"m11"])
-    assert await a.read_all() == await b.read_all() == numbered(12)
+    await a.publish(numbered(1, first=lost + 1))
+    assert await a.read_all() == await b.read_all() == numbered(lost + 2)
+
+
+@simulated
+async def test_a_link_that_crashed_several_ledgers_past_its_saved_cursor_goes_on(world):
+    a, b = await start_mesh(world, ledger_entries_max=2)
+    await a.publish([b"m0"])
+    await until_sent(a)
+    world.network.link(b.first.process, a.first.process).hold()
+    for payload in numbered(9, first=1):
+        await a.publish([payload])
+    await world.until(lambda: b.served().topic.chain.end == 10)
+    await a.restart(a.first)
+    world.network.heal()
+    await a.publish([b"m10"])
+    assert await b.read_all() == numbered(11)

@@ -22,7 +22,7 @@ class Reporter(Protocol):
 
     async def report(self, name: str, news: Acked | None) -> Report | None: ...
 
-    def hear(self, cluster: str, exchange: Exchange) -> None: ...
+    async def hear(self, cluster: str, exchange: Exchange) -> None: ...
 
     def answered_late(self, name: str) -> None: ...
 
@@ -155,7 +155,7 @@ class AckLink:
         if self._holdings is holdings:
             self._holdings = None
         earlier, self.answer, self.trouble = self.answer, answer, None
-        self._reporter.hear(self._target, answer)
+        await self._reporter.hear(self._target, answer)
         if earlier and earlier.instance not in (0, answer.instance):
             self.start_over()
             self.send()

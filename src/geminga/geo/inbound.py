@@ -14,6 +14,7 @@ from geminga.catalog.records import Policies
 from geminga.errors import ConflictError, ForbiddenError, InvalidError, UnavailableError
 from geminga.geo.peers import Peers, check_target, pack, unpack
 from geminga.topic.cursor import LINK_CURSOR_PREFIX
+from geminga.topic.origins import latest_of
 from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.commands import RefusalError, command_frame
@@ -36,8 +37,13 @@ class InboundLink(Producer):
         self._mark = self.topic.state.progress.link_marks.get(source.instance, NO_POSITION)
 
     def success(self, request_id: int) -> pb.ProducerSuccess:
+        latest = latest_of(self.topic, self.source.instance)
         return pb.ProducerSuccess(
-            request_id=request_id, producer_name=self.name, schema_version=b"", link_mark=self._mark
+            request_id=request_id,
+            producer_name=self.name,
+            schema_version=b"",
+            link_mark=latest.position,
+            link_mark_time=latest.publish_time_ms,
         )
 
     def receipt_frames(self, sends: Sends, start: int, stop: int, position: int) -> bytes:

@@ -4,39 +4,32 @@ import asyncio
 import logging
 import math
 from bisect import bisect_left
-from collections import deque
 from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from geminga.client.connection import BrokerConnection
 from geminga.client.session import Session
 from geminga.errors import GemingaError
 from geminga.geo.ack_link import AckLink
 from geminga.geo.config_sync import ConfigSync
-from geminga.geo.lane import Lane, Lanes, PausedError, check_not_paused
+from geminga.geo.flight import Flight
+from geminga.geo.lane import Lanes, PausedError, check_not_paused
 from geminga.geo.peers import Peers
 from geminga.geo.pulsar_outbound import PulsarTarget
 from geminga.geo.target import Framer, GemingaTarget, Target
 from geminga.runtime.tasks import Backoff, Tasks
 from geminga.topic.feed import Feed
 from geminga.topic.meter import Meter
-from geminga.topic.origins import check_not_rolled_back
+from geminga.topic.origins import Latest, check_same_past
 from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
-from geminga.wire.entry import NO_POSITION
+from geminga.wire.entry import ENTRY_ID_BITS, NO_POSITION
 from geminga.wire.events import Receipts
 
 log = logging.getLogger(__name__)
 
 STALL_REPORT_S = 5.0  # A new topic's configuration takes a moment to arrive; that is no stall.
-
-
-class _Sent(NamedTuple):
-    entries_framed: int  # In all, up to the end of this stretch.
-    end: int
-    last_position: int
-    size_bytes: int
-    at: float
 
 
 class OutboundLink(Session):
@@ -54,16 +47,11 @@ class OutboundLink(Session):
         self._geminga = GemingaTarget(peers.catalog, source, target, config_sync)
         self._pulsar = PulsarTarget(peers.catalog, source, target)
         self._peer: Target = self._geminga  # Whichever of the two last answered.
-        self._lanes = lanes
-        self._lane = Lane()  # That of the connection, once there is one.
-        self._pacer = lanes.pacer(target)
+        self._flight = Flight(lanes, target)
         self._cursor = source.link_cursors[target]
         self._feed = Feed(source, self._cursor, self._wake)
         self.read_offset = 0
-        self._unsent_from = source.chain.end  # No link has ever sent an entry from here on.
-        self._in_flight: deque[_Sent] = deque()
-        self._in_flight_bytes = 0
-        self._receipts = 0
+        self._target_had = Latest()  # When it last attached.
         self._since_ms = 0
         self._delivered = Meter()
         self._working = False
@@ -87,7 +75,7 @@ class OutboundLink(Session):
 
     def drop(self) -> None:
         super().drop()
-        self._forget_in_flight()
+        self._flight.forget()
 
     async def find_owner(self) -> BrokerConnection:
         return await self._peers.connection(self._target, self.topic)
@@ -124,8 +112,9 @@ class OutboundLink(Session):
 
     async def open(self, connection: BrokerConnection, handle: int) -> None:
         self._peer = self._geminga if connection.supports_links else self._pulsar
-        self._framer = await self._peer.open(connection, handle, self._cursor.link_position)
-        self._check_mark()
+        opening = self._peer.open(connection, handle, self._cursor.link_position)
+        self._framer, self._target_had = await opening
+        await check_same_past(self._source, self._target, self._target_had)
 
     def resume(self, connection: BrokerConnection) -> None:
         cursor, mark = self._cursor, self._framer.last_position
@@ -134,38 +123,27 @@ class OutboundLink(Session):
             log.warning("%s in %s has lost entries: sending them again", self.topic, self._target)
             cursor.reset(after_mark)
         cursor.ack_below(after_mark)
-        cursor.link_position = mark
+        self._advance(mark)
         self.read_offset = cursor.mark
         self._since_ms = self._source.claim.runtime.wall_clock_ms()
-        self._lane = self._lanes.lane(connection)
+        self._flight.use(connection)
         if self.acks:
             self.acks.start_over()
 
     def on_event(self, event: Receipts) -> None:
         entries = self._peer.on_receipts(event)
-        self._receipts += entries
         self._delivered.add(entries, 0)
-        self._retire_received()
+        self._flight.received(entries)
         self._wake()
 
     def on_detached(self, error: GemingaError) -> None:
         super().on_detached(error)
-        self._forget_in_flight()
+        self._flight.forget()
         self._peer.on_detached(error)
         self._wake()
 
     def closing_request(self, handle: int) -> pb.CloseProducer:
         return pb.CloseProducer(producer_id=handle)
-
-    def _check_mark(self) -> None:
-        """Halts the link for good if the target's mark covers an entry that was never sent."""
-        chain = self._source.chain
-        self._unsent_from = max(self._unsent_from, self.read_offset, chain.start)
-        covered = chain.offset_after(self._framer.last_position)
-        if covered > self._unsent_from and not self._cursor.unshared:
-            self._cursor.unshared = True
-            self._source.state.checkpoint()
-        check_not_rolled_back(self._source, self._target)
 
     def _has_work(self) -> bool:
         if self.connection is None:
@@ -201,8 +179,7 @@ class OutboundLink(Session):
             end = await self._ready_target()
         if self.connection:
             self.trouble = None
-        allowed_bytes = await self._pacer.turn()
-        allowed_bytes = min(allowed_bytes, await self._lane.turn(self._in_flight_bytes))
+        allowed_bytes = await self._flight.turn()
         return self.connection is None or self._send(self.connection, end, allowed_bytes)
 
     async def _ready_target(self) -> int:
@@ -214,15 +191,15 @@ class OutboundLink(Session):
             self.trouble = trouble  # It stands until the target is ready for entries.
         # The schemas and subscriptions that entries up to here need exist before these checks.
         end = self._source.chain.end
+        await check_same_past(self._source, self._target, self._target_had)
         if self.connection:
-            self._check_mark()
             await self._peer.send_schemas(self.connection)
         if self.acks:
             await self.acks.announced()
         return end
 
     def _send(self, connection: BrokerConnection, end: int, allowed_bytes: int) -> bool:
-        cursor, framer, now = self._cursor, self._framer, asyncio.get_running_loop().time()
+        cursor, framer = self._cursor, self._framer
         while allowed_bytes > 0:
             self.read_offset = start = cursor.next_unacked(self.read_offset)
             if start >= end:
@@ -238,27 +215,19 @@ class OutboundLink(Session):
             frames = framer.frames(run, start - first, stop)
             connection.write(*frames)
             size = sum(map(len, frames))
-            self._in_flight.append(
-                _Sent(framer.entries_framed, self.read_offset, framer.last_position, size, now)
-            )
-            self._in_flight_bytes += size
-            self._lane.sent(size)
-            self._pacer.spend(size)
+            stored = partial(self._stored, self.read_offset, framer.last_position, size)
+            self._flight.sent(framer.entries_framed, size, stored)
             allowed_bytes -= max(size, run.start_of(stop) - begin)
-            self._retire_received()
         return True
 
-    def _retire_received(self) -> None:
-        while self._in_flight and self._in_flight[0].entries_framed <= self._receipts:
-            sent = self._in_flight.popleft()
-            self._in_flight_bytes -= sent.size_bytes
-            if sent.size_bytes:
-                self._lane.received(sent.size_bytes, sent.at)
-            self._delivered.add(0, sent.size_bytes)
-            self._cursor.ack_below(sent.end)
-            self._cursor.link_position = sent.last_position
+    def _stored(self, end: int, last_position: int, size_bytes: int) -> None:
+        self._delivered.add(0, size_bytes)
+        self._cursor.ack_below(end)
+        self._advance(last_position)
 
-    def _forget_in_flight(self) -> None:
-        self._lane.release(self._in_flight_bytes)
-        self._in_flight.clear()
-        self._in_flight_bytes = self._receipts = 0
+    def _advance(self, position: int) -> None:
+        """It is saved once for each ledger, since a restore may leave later ones out of the log."""
+        source, earlier = self._source, self._cursor.link_position
+        self._cursor.link_position = min(position, source.state.progress.own_position)
+        if earlier != NO_POSITION and earlier >> ENTRY_ID_BITS < position >> ENTRY_ID_BITS:
+            source.state.checkpoint()

@@ -11,6 +11,7 @@ from geminga.catalog.catalog import Catalog
 from geminga.catalog.schemas import NAME_BYTES
 from geminga.client.connection import BrokerConnection
 from geminga.errors import ConflictError, GemingaError, InvalidError, NotFoundError
+from geminga.topic.origins import Latest
 from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.commands import RefusalError, command_frame
@@ -44,7 +45,9 @@ class PulsarTarget:
         self._schemas_revision = NO_REVISION
         self._versions: dict[bytes, bytes | RefusalError] = {}  # Ours to Pulsar's.
 
-    async def open(self, connection: BrokerConnection, handle: int, saved_mark: int) -> Self:
+    async def open(
+        self, connection: BrokerConnection, handle: int, saved_mark: int
+    ) -> tuple[Self, Latest]:
         if self._refusal:
             raise self._refusal
         await self._require_same_partitions(connection)
@@ -59,7 +62,7 @@ class PulsarTarget:
         self._unanswered.clear()
         self._versions, self._schemas_revision = {}, NO_REVISION
         self.last_position = max(saved_mark, self._answered_position)
-        return self
+        return self, Latest()
 
     def on_receipts(self, receipts: Receipts) -> int:
         for _ in range(min(len(receipts.positions), len(self._unanswered))):

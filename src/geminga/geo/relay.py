@@ -1,13 +1,13 @@
 """Passes on this copy's entries of another origin, as they were stamped, to a rebuilt cluster."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 
 from geminga.client.connection import BrokerConnection
 from geminga.client.session import Session
 from geminga.errors import GemingaError, UnavailableError
-from geminga.geo.lane import Lane, Lanes
+from geminga.geo.flight import Flight
+from geminga.geo.lane import Lanes
 from geminga.geo.peers import Peers
 from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
@@ -33,7 +33,6 @@ class Relay(Session):
     ) -> None:
         super().__init__(peers.pool, "", source.name)
         self._peers = peers
-        self._lanes = lanes
         self._link = pb.LinkSource(
             cluster=peers.catalog.cluster_name,
             target_cluster=target,
@@ -42,11 +41,9 @@ class Relay(Session):
             relay=True,
         )
         self._on_stored = on_stored
-        self._lane = Lane()
-        self._pacer = lanes.pacer(target)
+        self._flight = Flight(lanes, target)
         self._mark = NO_POSITION
-        self._sent = self._receipts = self._in_flight_bytes = 0
-        self._in_flight: deque[tuple[int, int, float]] = deque()  # Entries in all, bytes, when.
+        self._sent = 0
         self._changed = asyncio.Event()
 
     async def find_owner(self) -> BrokerConnection:
@@ -57,7 +54,7 @@ class Relay(Session):
         self._mark = (await connection.request(request, pb.ProducerSuccess)).link_mark
 
     def resume(self, connection: BrokerConnection) -> None:
-        self._lane = self._lanes.lane(connection)
+        self._flight.use(connection)
 
     def closing_request(self, handle: int) -> pb.CloseProducer:
         return pb.CloseProducer(producer_id=handle)
@@ -67,32 +64,23 @@ class Relay(Session):
         shift, stop = stretch.position - index, index + stretch.count
         index = max(index, self._mark + 1 - shift)
         while index < stop:
-            allowed_bytes = await self._pacer.turn()
-            allowed_bytes = min(allowed_bytes, await self._lane.turn(self._in_flight_bytes))
+            allowed_bytes = await self._flight.turn()
             connection, out = self._attached(), Outbox()
             while index < stop and out.size_bytes() < allowed_bytes:
                 write_send(out, self.handle, self._sent, 1, self._mark, run.entry(index))
                 self._mark, self._sent, index = index + shift, self._sent + 1, index + 1
-            size_bytes = out.size_bytes()
+            self._flight.sent(self._sent, out.size_bytes())
             connection.write(*out.take())
-            self._in_flight.append((self._sent, size_bytes, asyncio.get_running_loop().time()))
-            self._in_flight_bytes += size_bytes
-            self._lane.sent(size_bytes)
-            self._pacer.spend(size_bytes)
 
     async def stored(self) -> None:
-        while self._receipts < self._sent:
-            self._attached()
+        while not self._flight.landed:
             self._changed.clear()
             await self._changed.wait()
+        self._attached()
 
     def on_event(self, event: Receipts) -> None:
-        self._receipts += (entries := sum(event.sequence_ids))
-        self._on_stored(entries)
-        while self._in_flight and self._in_flight[0][0] <= self._receipts:
-            _, size_bytes, sent_at = self._in_flight.popleft()
-            self._in_flight_bytes -= size_bytes
-            self._lane.received(size_bytes, sent_at)
+        self._on_stored(entries := sum(event.sequence_ids))
+        self._flight.received(entries)
         self._changed.set()
 
     def on_detached(self, error: GemingaError) -> None:
@@ -101,9 +89,7 @@ class Relay(Session):
 
     def drop(self) -> None:
         super().drop()
-        self._lane.release(self._in_flight_bytes)
-        self._in_flight.clear()
-        self._in_flight_bytes = 0
+        self._flight.forget()
         self._changed.set()
 
     def _attached(self) -> BrokerConnection:

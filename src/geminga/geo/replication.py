@@ -104,7 +104,7 @@ class GeoReplication:
     async def _answer_acks(self, request: pb.PeerRequest) -> bytes:
         exchange = unpack(request.payload, Exchange)
         sharing = await self._sharing_for(request, create=bool(exchange.reports))
-        sharing.hear(request.cluster, exchange)
+        await sharing.hear(request.cluster, exchange)
         topic = sharing.topic
         answer = Exchange(topic.instance)
         for name in exchange.wanted:

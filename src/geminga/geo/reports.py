@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from geminga.topic.origins import Latest
 from geminga.topic.progress import Marks
 from geminga.topic.share import Acked, Era, Removal
 from geminga.topic.standing import Holdings
@@ -24,6 +25,7 @@ class Report(Struct):
     acked: Acked
     firsts: Marks = {}  # Its ranges say nothing of what came before these: it may lack that.
     rewound: bool = False
+    latest: dict[int, Latest] = {}  # By which an origin can tell that the acks are of its entries.
 
 
 class Exchange(Struct):

@@ -15,7 +15,7 @@ from geminga.geo.readers import current_holdings, place_reader, remember_holding
 from geminga.geo.reports import Exchange, Report
 from geminga.geo.tracker import AckTracker
 from geminga.runtime.tasks import Backoff, Tasks, wait_for_wakeup
-from geminga.topic.origins import check_not_rolled_back, offset_within
+from geminga.topic.origins import Latest, check_same_past, latest_of, offset_within
 from geminga.topic.share import Acked, Era, OriginAcks, Removal, Share, bytes_of_bits
 from geminga.wire.commands import unacked_bits
 from geminga.wire.entry import NO_POSITION
@@ -28,6 +28,10 @@ GATHER_S = 0.05  # Acks are gathered for this long, or longer if translating the
 HOLDINGS_INTERVAL_S = 1.0
 LATE_ACKS_S = 0.25  # A consumer that has moved here sends its last acks within this.
 LATE_ACKS = ""  # In place of a cluster's name: what a client that moved here has acked itself.
+UNANSWERED = (
+    "%s: serving %s without word from a peer. If a clock has jumped since they were last in "
+    "touch, a consumer that came from there drops what it is sent until they are again"
+)
 
 
 class TopicSharing:
@@ -99,15 +103,17 @@ class TopicSharing:
         share, acked = tracker.share, tracker.describe() if news is None else news
         firsts = self.topic.state.progress.link_firsts
         firsts = {origin: firsts[origin] for origin in acked if origin in firsts}
+        latest = {origin: latest_of(self.topic, origin) for origin in acked}
         return Report(
-            share.era, share.made_ms, share.asked, share.label, acked, firsts, share.rewound
+            share.era, share.made_ms, share.asked, share.label, acked, firsts, share.rewound, latest
         )
 
-    def hear(self, cluster: str, exchange: Exchange) -> None:
+    async def hear(self, cluster: str, exchange: Exchange) -> None:
+        had = (it.latest.get(self.topic.instance, Latest()) for it in exchange.reports.values())
+        await check_same_past(self.topic, cluster, max(had, default=Latest()))
         self._served.check_open()
         if self._served.sharing is not self:  # It ended while a consumer was asking the peers.
             raise UnavailableError(f"{self.topic.name} is no longer linked to {cluster}")
-        check_not_rolled_back(self.topic, cluster)
         if (behind_ms := exchange.clock_ms - self.topic.shared_clock_ms) > EPOCH_MS:
             self.topic.state.standing.clock_lead_ms += behind_ms
             self.topic.state.standing_changed()
@@ -140,6 +146,7 @@ class TopicSharing:
         label = subscription.label
         if subscription.name in self._unanswered:
             self._unanswered.remove(subscription.name)
+            log.warning(UNANSWERED, self.topic.name, subscription.name)
             epoch = epoch_after(epoch_of(label), self.topic.shared_clock_ms)
             label = make_label(epoch, self.topic.instance)
         if label != share.label:

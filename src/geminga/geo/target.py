@@ -7,6 +7,7 @@ from geminga.catalog.catalog import Catalog
 from geminga.client.connection import BrokerConnection
 from geminga.errors import GemingaError
 from geminga.geo.config_sync import ConfigSync
+from geminga.topic.origins import Latest
 from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.buffers import Piece
@@ -28,7 +29,9 @@ class Framer(Protocol):
 class Target(Protocol):
     """Lasts as long as its link."""
 
-    async def open(self, connection: BrokerConnection, handle: int, saved_mark: int) -> Framer:
+    async def open(
+        self, connection: BrokerConnection, handle: int, saved_mark: int
+    ) -> tuple[Framer, Latest]:
         """The framer's last position is that up to which the target has everything."""
 
     async def send_schemas(self, connection: BrokerConnection) -> None: ...
@@ -47,7 +50,9 @@ class GemingaTarget:
         self._config_sync = sync
         self._schemas_known = SCHEMAS_UNKNOWN
 
-    async def open(self, connection: BrokerConnection, handle: int, saved_mark: int) -> Framer:
+    async def open(
+        self, connection: BrokerConnection, handle: int, saved_mark: int
+    ) -> tuple[Framer, Latest]:
         source, local = self._source, self._catalog.cluster_name
         self._schemas_known = SCHEMAS_UNKNOWN
         link = pb.LinkSource(
@@ -59,7 +64,8 @@ class GemingaTarget:
         )
         request = pb.Producer(topic=str(source.name), producer_id=handle, link=link)
         success = await connection.request(request, pb.ProducerSuccess)
-        return LinkFramer(handle, local, self._target, source.instance, success.link_mark)
+        framer = LinkFramer(handle, local, self._target, source.instance, success.link_mark)
+        return framer, Latest(success.link_mark, success.link_mark_time)
 
     async def send_schemas(self, connection: BrokerConnection) -> None:
         self._schemas_known = await self._config_sync.schemas_ready(

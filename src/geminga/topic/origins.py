@@ -1,12 +1,25 @@
 """Converts between a place in this topic and how far each origin has got there."""
 
 from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 from geminga.errors import ConflictError
 from geminga.topic.progress import Marks
 from geminga.topic.topic import Topic
 from geminga.wire.digest import Stretch, stretches_of
-from geminga.wire.entry import NO_POSITION
+from geminga.wire.entry import ENTRY_ID_BITS, NO_POSITION
+
+
+class Latest(NamedTuple):
+    """The last entry that a copy has of an origin."""
+
+    position: int = NO_POSITION
+    publish_time_ms: int = 0  # Zero if it is not known.
+
+
+def latest_of(topic: Topic, origin: int) -> Latest:
+    progress = topic.state.progress
+    return Latest(progress.link_marks.get(origin, NO_POSITION), progress.link_times.get(origin, 0))
 
 
 async def stretches(topic: Topic, start: int, end: int) -> AsyncIterator[Stretch]:
@@ -75,9 +88,25 @@ async def has_trimmed_beyond(topic: Topic, marks: Marks) -> bool:
     )
 
 
-def check_not_rolled_back(topic: Topic, cluster: str) -> None:
-    """Its positions then name other entries in that cluster, whose marks and acks would mislead."""
-    if (cursor := topic.link_cursors.get(cluster)) and cursor.unshared:
+async def check_same_past(topic: Topic, cluster: str, theirs: Latest) -> None:
+    """Raises, from then on, if that cluster knows other entries by positions of this topic.
+
+    A cluster that is started from an older copy of its disks gives out ledger ids a second time.
+    The marks and acks of its peers would then pass over new entries.
+    """
+    if (cursor := topic.link_cursors.get(cluster)) is None:
+        return
+    covered = topic.chain.offset_after(theirs.position) - 1
+    position = topic.chain.position_at(covered)
+    # A ledger that the link had reached is in the past that both share.
+    if position >> ENTRY_ID_BITS > cursor.link_position >> ENTRY_ID_BITS and not cursor.unshared:
+        same = position == theirs.position
+        if same and theirs.publish_time_ms and (ours := await topic.reader.facts(covered)):
+            same = ours.publish_time_ms == theirs.publish_time_ms
+        if not same:
+            cursor.unshared = True
+            topic.state.checkpoint()
+    if cursor.unshared:
         raise ConflictError(
             f"{topic.name} has gone back to an older copy here, and {cluster} would take its new "
             "messages for ones that it has: copy those to another topic, delete this one here, "

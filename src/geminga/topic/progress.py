@@ -65,6 +65,7 @@ class Progress(Struct, tag=2, array_like=True):
     # In a standby pair: the promotion last seen, and the offset at which it began to stand by.
     epoch: int | None = None
     standby_from: int | None = None
+    link_times: dict[int, int] = {}  # For each origin, the publish time of the entry at its mark.
 
     @property
     def latest(self) -> Landmark:
@@ -84,6 +85,7 @@ class Progress(Struct, tag=2, array_like=True):
         for instance, position in digest.link_marks.items():
             self.link_marks.pop(instance, None)
             self.link_marks[instance] = position
+            self.link_times[instance] = digest.link_times[instance]
             self.link_firsts.setdefault(instance, digest.link_firsts[instance])
         while len(self.producers) > PRODUCERS_REMEMBERED_MAX:
             del self.producers[next(iter(self.producers))]
@@ -91,6 +93,7 @@ class Progress(Struct, tag=2, array_like=True):
             oldest = next(iter(self.link_marks))
             del self.link_marks[oldest]
             self.link_firsts.pop(oldest, None)
+            self.link_times.pop(oldest, None)
 
     def follow_promotion(self, epoch: int, standing_by: bool) -> bool:
         """Returns whether it is news. Of a producer that reconnects, only what crossed before a

@@ -490,7 +490,7 @@ class LinkSource(_message.Message):
     def __init__(self, cluster: _Optional[str] = ..., target_cluster: _Optional[str] = ..., instance: _Optional[int] = ..., owner_epoch: _Optional[int] = ..., relay: _Optional[bool] = ..., kept_from: _Optional[int] = ...) -> None: ...
 
 class ProducerSuccess(_message.Message):
-    __slots__ = ("request_id", "producer_name", "last_sequence_id", "schema_version", "topic_epoch", "producer_ready", "link_mark")
+    __slots__ = ("request_id", "producer_name", "last_sequence_id", "schema_version", "topic_epoch", "producer_ready", "link_mark", "link_mark_time")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     PRODUCER_NAME_FIELD_NUMBER: _ClassVar[int]
     LAST_SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
@@ -498,6 +498,7 @@ class ProducerSuccess(_message.Message):
     TOPIC_EPOCH_FIELD_NUMBER: _ClassVar[int]
     PRODUCER_READY_FIELD_NUMBER: _ClassVar[int]
     LINK_MARK_FIELD_NUMBER: _ClassVar[int]
+    LINK_MARK_TIME_FIELD_NUMBER: _ClassVar[int]
     request_id: int
     producer_name: str
     last_sequence_id: int
@@ -505,7 +506,8 @@ class ProducerSuccess(_message.Message):
     topic_epoch: int
     producer_ready: bool
     link_mark: int
-    def __init__(self, request_id: _Optional[int] = ..., producer_name: _Optional[str] = ..., last_sequence_id: _Optional[int] = ..., schema_version: _Optional[bytes] = ..., topic_epoch: _Optional[int] = ..., producer_ready: _Optional[bool] = ..., link_mark: _Optional[int] = ...) -> None: ...
+    link_mark_time: int
+    def __init__(self, request_id: _Optional[int] = ..., producer_name: _Optional[str] = ..., last_sequence_id: _Optional[int] = ..., schema_version: _Optional[bytes] = ..., topic_epoch: _Optional[int] = ..., producer_ready: _Optional[bool] = ..., link_mark: _Optional[int] = ..., link_mark_time: _Optional[int] = ...) -> None: ...
 
 class Send(_message.Message):
     __slots__ = ("producer_id", "sequence_id", "num_messages", "transaction_low", "transaction_high", "highest_sequence_id", "is_chunk", "previous_position")

@@ -25,6 +25,7 @@ class RunDigest:
         self.producers: dict[bytes, ProducerTail] = {}
         self.link_marks: dict[int, int] = {}  # Origin instance to its last position.
         self.link_firsts: dict[int, int] = {}  # And to its first.
+        self.link_times: dict[int, int] = {}  # And to the publish time of its last.
         self.own_position: i64 = NO_POSITION  # Of the last entry that has no other origin.
         # What does not travel: so many replicas at the start, and then for each target, indexes.
         self.leading_replicas: i64 = 0
@@ -35,6 +36,7 @@ class RunDigest:
         tail = ProducerTail()
         origin: i64 = 0
         mark: i64 = NO_POSITION
+        mark_ms: i64 = 0
         for index in range(run.count):
             facts.read_stored(run, index)
             self.message_count += facts.message_count
@@ -47,10 +49,10 @@ class RunDigest:
             if facts.origin_instance != 0:
                 if facts.origin_instance != origin:
                     if origin != 0:
-                        self.link_marks[origin] = mark
+                        self.link_marks[origin], self.link_times[origin] = mark, mark_ms
                     origin = facts.origin_instance
                     self.link_firsts.setdefault(origin, facts.origin_position)
-                mark = facts.origin_position
+                mark, mark_ms = facts.origin_position, facts.publish_time_ms
             else:
                 self.own_position = position_of(run.ledger_id, run.first_entry + index)
             if name is None or facts.producer_name != name:
@@ -68,7 +70,7 @@ class RunDigest:
             else:
                 tail.completed_sequence_id = facts.last_sequence_id()
         if origin != 0:
-            self.link_marks[origin] = mark
+            self.link_marks[origin], self.link_times[origin] = mark, mark_ms
 
 
 class Stretch:
