@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from geminga.broker import caretaker
 from geminga.catalog.records import Quota, QuotaAction, Retention
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.commands import RefusalError
@@ -84,13 +85,13 @@ async def test_producers_wait_for_a_backlog_over_its_quota_to_be_consumed(world,
 
 
 @simulated
-async def test_a_client_that_attaches_finds_expired_what_is_in_its_way_and_no_more(world):
+async def test_an_attach_expires_what_is_in_its_clients_way_and_no_more(world, monkeypatch):
+    monkeypatch.setattr(caretaker, "ROUND_S", 1000)
     region = await start_region(world)
     for name in "rs":
         await subscribed(region, subscription=name)
     await region.publish(numbered(50))
     await asyncio.sleep(10)
-    await region.first.process.run(region.first.broker._workers[1].close())  # No more rounds.
     subscriptions = region.served().subscriptions.values()
     await region.set_policies(ttl_s=5)
     await region.application().producer()

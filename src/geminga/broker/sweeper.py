@@ -105,8 +105,8 @@ class Sweeper:
         openings: list[asyncio.Task[None]] = []
         async for record in self._records():
             name = topic_of_key(record.key)
-            closed = name not in self._registry.open
-            if closed and self._may_open(name) and self._has_work(name, record):
+            unloaded = name not in self._registry.open
+            if unloaded and self._may_open(name) and self._has_work(name, record):
                 await self._slots.acquire()
                 openings = [opening for opening in openings if not opening.done()]
                 openings.append(self._tasks.spawn(self._open(name)))

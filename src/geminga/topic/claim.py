@@ -102,6 +102,7 @@ class StoredClaim:
         self._store = store
         self._ledgers = ledgers
         self._revision = revision
+        self._is_first = record.epoch == 1  # So no earlier owner has left anything.
 
     @classmethod
     async def take(
@@ -145,23 +146,20 @@ class StoredClaim:
         """Deletes the topic. If this is cut short, the next claim finishes it."""
         await self._rewrite(replace(self.record, deleting=True))
         for kind in LedgerKind:
-            for link in await self.links(kind):
+            for link in await self._links(kind):
                 await self.delete_ledger(kind, link.ledger_id)
         keys = (start_key(self.record.instance), topic_key(self.name))
         await self._store.commit(self._guarded(dict.fromkeys(keys)))
 
     async def start(self) -> Start:
-        found = await self._store.get(start_key(self.record.instance))
+        """As earlier owners left it."""
+        found = None if self._is_first else await self._store.get(start_key(self.record.instance))
         return decode(found, Start) if found else Start()
-
-    async def links(self, kind: LedgerKind) -> list[ChainLink]:
-        prefix = links_prefix(self.record.instance, kind)
-        return [decode(record, ChainLink) async for record in self._store.scan(prefix)]
 
     async def recover(self, kind: LedgerKind) -> list[ChainLink]:
         """Fences and closes what earlier owners left open. Returns the ledgers with entries."""
         closed = []
-        for link in await self.links(kind):
+        for link in [] if self._is_first else await self._links(kind):
             if link.closed_ms is None:
                 ledger = await self._ledgers.recover(link.ledger_id)
                 entries = ledger.last_entry + 1
@@ -223,6 +221,10 @@ class StoredClaim:
         if new_start is not None:
             detach |= await self._overwrite(start_key(self.record.instance), encode(new_start))
         await self._ledgers.delete(ledger_id, detach)
+
+    async def _links(self, kind: LedgerKind) -> list[ChainLink]:
+        prefix = links_prefix(self.record.instance, kind)
+        return [decode(record, ChainLink) async for record in self._store.scan(prefix)]
 
     async def _rewrite(self, record: TopicRecord) -> None:
         write = self._guarded({topic_key(self.name): encode(record)})
