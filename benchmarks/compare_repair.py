@@ -149,6 +149,8 @@ async def _publish_during_repair(system, options, table):
                 table.add(Row(title, "ms"), system.name, p99s_ms[-1])
             row = Row("Publish latency p99, repairing over quiet (target: 2 at most)", "ratio")
             table.add(row, system.name, p99s_ms[1] / p99s_ms[0])
+            row = Row(f"Repair {ledgers.title}, beside that publishing", "MB/s")
+            table.add(row, system.name, ledgers.count * ledgers.units_each / scene.repair_s)
             await scene.verify()
 
 
@@ -184,11 +186,13 @@ class _Scene:
 
     async def repair(self):
         """Reading each ledger's metadata would take longer than the repair: `verify` does it."""
+        began_s = time.perf_counter()
         await self._store.commit(Control.DISABLED.set_to(0))
         while (await self._spare.status()).ledger_count < self._ledgers.count:
             await asyncio.sleep(POLL_S)
         while (await self._store.page(WORK_PREFIX, limit=1)).records:
             await asyncio.sleep(POLL_S)
+        self.repair_s = time.perf_counter() - began_s
 
     async def verify(self):
         await self._store.commit(Control.DISABLED.set_to(1))

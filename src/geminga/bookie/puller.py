@@ -16,8 +16,8 @@ from geminga.wire.run import Run
 
 PULLS_AT_ONCE_MAX = 3
 PIECE_BYTES = 7 << 19  # Two make a full commit. A pull holds one as it fetches the next.
-PULL_BYTES_WHEN_BUSY = 1 << 20
-REST_PER_WORK_WHEN_BUSY = 1
+PULL_BYTES_WHEN_BUSY = 512 << 10
+REST_PER_WORK_WHEN_BUSY = 2
 REST_S_MAX = 1.0  # A longer pull has waited for a silent source, and used nothing.
 FETCHES_AT_ONCE_MAX = 64
 FETCH_BYTES_MIN = 32 << 10
