@@ -4,7 +4,7 @@ import pytest
 
 from geminga.bookie.client import PullRange
 from geminga.bookie.errors import DiskFullError
-from geminga.bookie.puller import PIECE_BYTES
+from geminga.bookie.puller import PIECE_BYTES, PULL_BYTES_WHEN_BUSY
 from geminga.wire.bookie_messages import Progress
 from tests.bookie.rig import Rig, run_of, runs_of
 from tests.simulation.world import simulated
@@ -91,7 +91,7 @@ async def test_a_pull_stops_near_its_budget_and_takes_less_beside_writers(world,
         pulled = await target.client.pull([PullRange(1, entry, 49, [b1.id])], 2 << 20)
         entry = pulled.progress[0].next_entry
         sizes.append(pulled.copied_bytes)
-    assert 0 <= max(sizes) - ((1 << 20) if busy else (2 << 20)) < 101_000
+    assert 0 <= max(sizes) - (PULL_BYTES_WHEN_BUSY if busy else (2 << 20)) < 101_000
     await target.expect(runs)
 
 
@@ -109,16 +109,20 @@ async def test_a_long_pull_fetches_one_piece_ahead_of_its_disk_and_no_more(world
     await target.expect(runs)
 
 
+@pytest.mark.parametrize("writing_on", [False, True])
 @simulated
-async def test_pulls_together_leave_writers_half_of_the_disks_time(world):
+async def test_pulls_take_turns_beside_writers_and_rest_if_they_held_one_up(world, writing_on):
     target, b1, _ = await three_bookies(world)
     await b1.add(*(run_of(ledger_id, 0) for ledger_id in range(12)))
     await target.add(run_of(99, 0))
-    target.disk.delay_s = 0.01
-    counters = target.bookie.counters
-    began_s, used_s = world.now_s, counters.commit_seconds
-    await asyncio.gather(*(target.client.pull([PullRange(n, 0, 0, [b1.id])]) for n in range(12)))
-    assert 0 < counters.commit_seconds - used_s <= (world.now_s - began_s) / 2
+    read_s = b1.disk.delay_s = 0.05
+    began_s = world.now_s
+    pulls = asyncio.gather(*(target.client.pull([PullRange(n, 0, 0, [b1.id])]) for n in range(12)))
+    while writing_on and not pulls.done():
+        await target.add(run_of(99, 0))
+        await asyncio.sleep(read_s / 5)
+    await pulls
+    assert (world.now_s - began_s) // (12 * read_s) == (2 if writing_on else 1)
 
 
 @simulated

@@ -17,7 +17,6 @@ from geminga.wire.run import Run
 PULLS_AT_ONCE_MAX = 3
 PIECE_BYTES = 7 << 19  # Two make a full commit. A pull holds one as it fetches the next.
 PULL_BYTES_WHEN_BUSY = 512 << 10
-REST_PER_WORK_WHEN_BUSY = 2
 REST_S_MAX = 1.0  # A longer pull has waited for a silent source, and used nothing.
 FETCHES_AT_ONCE_MAX = 64
 FETCH_BYTES_MIN = 32 << 10
@@ -72,9 +71,9 @@ class Puller:
                 loop = asyncio.get_running_loop()
                 began_s = loop.time()
                 pulled = await self._copy(wanted, min(max_bytes, PULL_BYTES_WHEN_BUSY))
-                await asyncio.sleep(
-                    min((loop.time() - began_s) * REST_PER_WORK_WHEN_BUSY, REST_S_MAX)
-                )
+                taken_s = loop.time() - began_s
+                if self._storage.added_within(taken_s):  # Writers get at least half of the time.
+                    await asyncio.sleep(min(taken_s, REST_S_MAX))
                 return pulled
 
     async def _copy(self, wanted: Sequence[Wanted], max_bytes: int) -> Pulled:

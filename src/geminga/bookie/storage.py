@@ -103,7 +103,10 @@ class Storage:
 
     @property
     def busy(self) -> bool:
-        return self._loop.time() - self._added_at_s < BUSY_FOR_S
+        return self.added_within(BUSY_FOR_S)
+
+    def added_within(self, seconds: float) -> bool:
+        return self._loop.time() - self._added_at_s < seconds
 
     def refusal(self) -> ReadOnlyError | None:
         return self.disk.refusal() or self._stall() or self.operator_refusal
