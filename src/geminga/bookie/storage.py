@@ -22,6 +22,7 @@ from geminga.runtime.tasks import Tasks
 from geminga.wire.bookie_messages import NO_LEDGER
 from geminga.wire.run import Run
 
+COMMIT_BYTES_ENOUGH = 1 << 20
 COMMIT_BYTES_MAX = 4 << 20
 COMMIT_RUNS_MAX = 4096
 BUSY_FOR_S = 1.0  # After a writer's add, background work yields for so long.
@@ -55,6 +56,10 @@ class _Write(NamedTuple):
     on_done: Callable[[Refusals], None]
     queued_at_s: float
 
+    @property
+    def size_bytes(self) -> int:
+        return sum(len(run.data) for run in self.runs)
+
     def refuse(self, error: GemingaError) -> None:
         for place in range(len(self.runs) + len(self.fences)):
             self.refusals.setdefault(place, error)
@@ -79,6 +84,7 @@ class Storage:
         self.operator_refusal: ReadOnlyError | None = None
         self._loop = asyncio.get_running_loop()
         self._writes: deque[_Write] = deque()
+        self._queued_bytes = 0
         self._committing: list[_Write] = []
         self._chores: deque[_Chore] = deque()
         self._unsynced_fences: set[int] = set()
@@ -173,6 +179,7 @@ class Storage:
             self._loop.call_soon(write.on_done, write.refusals)
         else:
             self._writes.append(write)
+            self._queued_bytes += write.size_bytes
             self._wakeup.set()
 
     def _stall(self) -> ReadOnlyError | None:
@@ -223,8 +230,11 @@ class Storage:
         runs: list[Run] = []
         staged: dict[int, _Staged] = {}
         size_bytes = 0
-        while self._writes and size_bytes < COMMIT_BYTES_MAX and len(runs) < COMMIT_RUNS_MAX:
+        # Were a long queue answered all at once, the disk would idle until writers had sent more.
+        enough_bytes = min(max(self._queued_bytes // 3, COMMIT_BYTES_ENOUGH), COMMIT_BYTES_MAX)
+        while self._writes and size_bytes < enough_bytes and len(runs) < COMMIT_RUNS_MAX:
             writes.append(write := self._writes.popleft())
+            self._queued_bytes -= write.size_bytes
             for place, run in enumerate(write.runs):
                 if place in write.refusals:
                     continue

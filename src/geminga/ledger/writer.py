@@ -19,6 +19,7 @@ from geminga.wire.run import Run, build_run
 log = logging.getLogger(__name__)
 
 RUN_BYTES_MAX = 1 << 20  # One larger entry makes a run of its own.
+RUN_BYTES_ENOUGH = 200 << 10  # It goes without waiting for the one before, to keep disks busy.
 ENTRY_OVERHEAD_BYTES = 4
 FRAGMENTS_MAX = 100  # Bounds the ledger's record.
 
@@ -96,7 +97,7 @@ class LedgerWriter:
             self._uncut_bytes += size_bytes
         else:
             self._cut_to_size(entries, first_entry)
-        if self._uncut and not self._quorum.pending:
+        if self._uncut and (self._uncut_bytes >= RUN_BYTES_ENOUGH or not self._quorum.pending):
             self._cut(self._next_entry)
         return first_entry
 

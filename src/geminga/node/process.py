@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Protocol, TypeVar
@@ -24,6 +25,8 @@ GC_THRESHOLDS = (10_000, 5, 5)
 STOP_TIMEOUT_S = 30.0
 HAND_OVER_TIMEOUT_S = 25.0  # The rest is for closing.
 MACOS_FILES_MAX = 10_240  # It reports no hard limit, but may refuse more than its OPEN_MAX.
+# A disk thread needs the interpreter only for a moment, and its disk is idle until it has had it.
+SWITCH_INTERVAL_S = 1e-5
 READY = b"\0"
 
 
@@ -66,6 +69,7 @@ Wiring = Callable[[Parts], Awaitable[str]]
 def run_node(wiring: Wiring, notes: list[str], supervisor: socket.socket | None = None) -> None:
     _raise_file_limit()
     tune_allocator()
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
     uvloop.run(_Life(supervisor).run(wiring, notes))
 
 

@@ -26,7 +26,7 @@ def open_direct(path: Path) -> int | None:
     if sys.platform != "linux" or os.statvfs(path).f_bsize > ALIGNMENT_BYTES:
         return None
     try:
-        return os.open(path, os.O_RDWR | os.O_DIRECT)
+        return os.open(path, os.O_RDWR | os.O_DIRECT | os.O_DSYNC)
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
@@ -43,7 +43,7 @@ def read_direct(descriptor: int, offset: int, size_bytes: int) -> bytes:
 
 
 def write_direct(descriptor: int, offset: int, buffers: Sequence[bytes]) -> int:
-    """Returns how many bytes it wrote: none, unless they are whole blocks and fit a stage."""
+    """Returns how many bytes it wrote and synced: none, but for whole blocks that fit a stage."""
     size_bytes = sum(map(len, buffers))
     if offset % ALIGNMENT_BYTES or size_bytes % ALIGNMENT_BYTES or size_bytes > STAGE_BYTES:
         return 0

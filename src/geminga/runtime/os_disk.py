@@ -110,6 +110,8 @@ class _Opened:
         size_bytes, written = sum(map(len, buffers)), 0
         if self._direct and size_bytes >= DIRECT_BYTES_MIN:
             written = write_direct(self._direct.number, offset, buffers)
+            if written == size_bytes:
+                return
         # One call where possible: after each, this thread must win the interpreter lock back.
         while written < size_bytes:
             as_they_are = not written and len(buffers) <= BUFFERS_PER_WRITE_MAX
