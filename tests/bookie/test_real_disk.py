@@ -127,3 +127,11 @@ async def test_large_and_small_writes_and_reads_of_one_file_agree(tmp_path, dire
             assert await file.read(start, wanted_bytes) == expected[start : start + wanted_bytes]
     assert await file.read(1, 2 * len(expected)) == expected[1:]
     assert await file.read(len(expected) + 1, DIRECT_BYTES_MIN) == b""
+
+
+async def test_a_read_that_fails_does_not_spoil_those_before_it(tmp_path):
+    (tmp_path / "file").write_bytes(b"abcdef")
+    file, impossible = await OsDisk().open(tmp_path / "file"), (-1, 1)
+    assert await file.read_each([(4, 1), (0, 2), impossible, (2, 1)]) == [b"e", b"ab"]
+    with pytest.raises(OSError, match="Invalid argument"):
+        await file.read_each([impossible, (0, 2)])

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -264,6 +265,13 @@ class _File:
 
         self._require_open()
         return await self._drive.begin(self._process, ACCESS_S, effect)
+
+    async def read_each(self, spans):
+        found = [await self.read(*spans[0])]
+        with suppress(OSError):
+            for span in spans[1:]:
+                found.append(await self.read(*span))
+        return found
 
     async def write(self, offset, buffers, *, sync=True):
         self._require_open()

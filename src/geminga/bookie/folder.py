@@ -78,7 +78,8 @@ class Folder:
         finally:
             file.close()
 
-    async def read(self, name: str, offset: int, size_bytes: int) -> bytes:
+    async def read(self, name: str, *spans: tuple[int, int]) -> list[bytes]:
+        """As `File.read_each`."""
         while name not in self._open_files:
             removals = self._removals
             file = await self.disk.open(self.path / name)
@@ -88,7 +89,7 @@ class Folder:
         file = self._open_files[name] = self._open_files.pop(name)
         if len(self._open_files) > OPEN_FILES_MAX:
             self._close(next(iter(self._open_files)))
-        return await file.read(offset, size_bytes)
+        return await file.read_each(spans)
 
     async def write(self, name: str, buffers: Sequence[bytes]) -> None:
         """Makes the file afresh and syncs its bytes, but not its name."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from itertools import chain, compress, groupby, islice
+from itertools import chain, compress, groupby, islice, takewhile
 from operator import attrgetter
 
 from geminga.bookie.commits import Row
@@ -105,13 +105,8 @@ class Reader:
                 break
             chosen.append(row)
             entry, room_bytes = row.last_entry + 1, room_bytes - row.size_bytes
-        runs: list[Run] = []
-        for window in islice(_windows(chosen), DISK_READS_PER_EXTENT_MAX):
-            for run in await self._fetch(segment, window):
-                if run is None:
-                    return runs
-                runs.append(run)
-        return runs
+        runs = await self._fetch(segment, *islice(_windows(chosen), DISK_READS_PER_EXTENT_MAX))
+        return list(filter(None, takewhile(bool, runs)))
 
     async def _rows(self, segment: Segment, stretch: Stretch) -> Iterator[Row]:
         try:
@@ -120,18 +115,20 @@ class Reader:
             self._require_disk_fault(error)
             return iter(())
 
-    async def _fetch(self, segment: Segment, rows: Sequence[Row]) -> list[Run | None]:
-        start = rows[0].offset
+    async def _fetch(self, segment: Segment, *windows: Sequence[Row]) -> list[Run | None]:
+        """For all of the first window's rows, and as many more as the disk gives."""
+        spans = [(it[0].offset, it[-1].offset + it[-1].size_bytes - it[0].offset) for it in windows]
         try:
             async with self._disk_slots:
-                size_bytes = rows[-1].offset + rows[-1].size_bytes - start
-                data = await self._log.folder.read(segment.name, start, size_bytes)
+                found = await self._log.folder.read(segment.name, *spans)
         except OSError as error:
             self._require_disk_fault(error)
-            data = b""
+            found = [b""]
+        rows = list(chain(*windows[: len(found)]))
         runs = [
             row.verified(data[row.offset - start : row.offset - start + row.size_bytes])
-            for row in rows
+            for data, window, (start, _) in zip(found, windows, spans, strict=False)
+            for row in window
         ]
         usage = self._index.usage.get(segment.number)
         if usage and (usage.flawed_entries or None in runs):

@@ -159,7 +159,7 @@ class Segment:
         """None if the table has had to be rebuilt in memory."""
         pages, offset = self._pages, self._rows_at + first * _PAGE_BYTES
         try:
-            data = await self._folder.read(self.index_name, offset, (end - first) * _PAGE_BYTES)
+            [data] = await self._folder.read(self.index_name, (offset, (end - first) * _PAGE_BYTES))
         except OSError:
             data = b""
         checksums = [

@@ -18,6 +18,9 @@ class File(Protocol):
     async def read(self, offset: int, size_bytes: int) -> bytes:
         """Returns fewer bytes only at the end of the file."""
 
+    async def read_each(self, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        """Reads at several offsets, in one trip. It stops before any but the first that fails."""
+
     async def write(self, offset: int, buffers: Sequence[bytes]) -> None:
         """Writes the buffers end to end, then syncs."""
 

@@ -8,7 +8,9 @@ import shutil
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import TypeVar
 
@@ -106,6 +108,12 @@ class _Opened:
             data += more
         return data
 
+    def read_each(self, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        found = [self.read(*spans[0])]
+        with suppress(OSError):
+            found.extend(starmap(self.read, spans[1:]))
+        return found
+
     def write(self, offset: int, buffers: Sequence[bytes]) -> None:
         size_bytes, written = sum(map(len, buffers)), 0
         if self._direct and size_bytes >= DIRECT_BYTES_MIN:
@@ -130,6 +138,9 @@ class _OsFile:
 
     async def read(self, offset: int, size_bytes: int) -> bytes:
         return await self._run(lambda opened: opened.read(offset, size_bytes))
+
+    async def read_each(self, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        return await self._run(lambda opened: opened.read_each(spans))
 
     async def write(self, offset: int, buffers: Sequence[bytes]) -> None:
         await self._run(lambda opened: opened.write(offset, buffers))
