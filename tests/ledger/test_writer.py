@@ -45,7 +45,9 @@ async def test_runs_are_cut_at_the_size_cap_and_a_larger_entry_travels_alone(wor
     log.append(30, size_bytes=RUN_BYTES_MAX // 13 - 100)
     log.append(1, size_bytes=RUN_BYTES_MAX + 1)
     await log.write(3)
-    runs = await client.process.run(client.ledgers.read(log.id, 0, 33, 8 << 20))
+    runs = []
+    while (entry := sum(run.count for run in runs)) <= 33:
+        runs += await client.process.run(client.ledgers.read(log.id, entry, 33, 8 << 20))
     assert [run.count for run in runs] == [13, 13, 4, 1, 3]
     await client.verify(log.id, 33)
 
