@@ -21,7 +21,7 @@ def part_of(data: bytes, start: i64, end: i64) -> Piece:
 
 def checksum_of(piece: Piece, before: int = 0) -> int:
     if len(piece) < VIEW_BYTES_MIN:
-        return crc32c(piece, before)
+        return crc32c(piece, before) if before else crc32c(piece)
     # It keeps the interpreter lock, since winning that back takes longer than the sum.
     return crc32c(piece, before, 0)
 

@@ -32,10 +32,17 @@ class FieldReader:
 
     def varint(self) -> i64:
         position = self.position
+        if position < self.end and (first := i64(self.data[position])) < 0x80:
+            self.position = position + 1
+            return first
+        return self._long_varint()
+
+    def _long_varint(self) -> i64:
+        data, position, end = self.data, self.position, self.end
         value: i64 = 0
         shift: i64 = 0
-        while position < self.end:
-            byte: i64 = self.data[position]
+        while position < end:
+            byte: i64 = data[position]
             position += 1
             if shift < 63:
                 value |= (byte & 0x7F) << shift
