@@ -6,7 +6,6 @@ import pulsar
 import pytest
 from pulsar.schema import AvroSchema, Integer, JsonSchema, Record, String, StringSchema
 
-from geminga.demo.waiting import wait_until
 from geminga.demo.witness import connect, numbered, publish
 from tests.catalog.examples import record
 
@@ -118,19 +117,10 @@ def test_schemas_across_a_link(sandbox):
     up = sandbox.up("a,b", bookies=1)
     a, b = up["a"], up["b"]
 
-    def stall_reason():
-        stats = json.loads(a.run("admin topics stats clash").stdout)
-        return "means one schema in" in json.dumps(stats["replication"])
-
-    def stored_in_b():
-        stats = b.run("admin topics stats-internal clash", ok=None).stdout
-        return stats and json.loads(stats)["numberOfEntries"]
-
     pay(a.broker_url, "early", ACCOUNT_FIRST)
     pay(a.broker_url, "clash", ACCOUNT_FIRST)
     pay(b.broker_url, "clash", AMOUNT_FIRST)
-    linking = a.run("admin namespaces set-clusters public/default -c a,b")
-    assert "pending in b: schema version 0 of persistent://public/default/clash" in linking.stderr
+    a.run("admin namespaces set-clusters public/default -c a,b")
 
     pay(b.broker_url, "early", AMOUNT_FIRST)
     for cluster, order in [(a, 1), (b, -1)]:
@@ -139,8 +129,4 @@ def test_schemas_across_a_link(sandbox):
     for cluster in (a, b):
         assert payments(cluster.broker_url, "early", 2) == [PAYMENT] * 2
         assert payments(cluster.broker_url, "linked", 4) == [PAYMENT] * 4
-
-    wait_until(stall_reason, "the link to say why it is stalled")
-    assert b.run("admin topics delete clash -f").stdout == "Deleted 1 entry\n"
-    wait_until(lambda: stored_in_b() == 1, "the topic to be refilled")
-    assert payments(b.broker_url, "clash", 1) == [PAYMENT]
+        assert payments(cluster.broker_url, "clash", 2) == [PAYMENT] * 2

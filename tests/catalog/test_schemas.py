@@ -232,20 +232,19 @@ async def test_a_peer_adopts_versions_numbered_before_the_link(world):
 
 
 @simulated
-async def test_numbered_histories_that_clash_stall_the_link_until_one_is_deleted(world):
+async def test_numbered_histories_that_clash_are_exchanged_under_their_hashes(world):
     a, b = federation = await shop(world, "ab", serving="a")
     await register(a, WIDER)
     await register(b, SWAPPED)
     await a.do(namespaces.set_clusters, ORDERS, "ab")
     await federation.settle()
-    for site, target in [(a, "b"), (b, "a")]:
-        with pytest.raises(GemingaError, match=r"version 0 .* means one schema in"):
-            await ready(site, target)
-    assert await meaning(a, number(0)) == WIDER.definition
-    assert await meaning(b, number(0)) == SWAPPED.definition
-    await b.run(b.schemas.delete(TOPIC))
-    await ready(a, "b")
-    assert await meaning(b, number(0)) == WIDER.definition
+    assert await a.pending() == await b.pending() == {}
+    for site, other, target, schema in [(a, b, "b", WIDER), (b, a, "a", SWAPPED)]:
+        [(old, new)] = (await ready(site, target)).renames.items()
+        assert old == number(0)
+        assert await meaning(site, old) == await meaning(other, new) == schema.definition
+        assert await register(site, schema) == await register(other, schema) == new
+    assert await meaning(a, None) == await meaning(b, None)
 
 
 @simulated
@@ -365,8 +364,9 @@ async def test_once_a_target_is_ready_every_version_means_the_same_there(world, 
                     schema = random.choice([BASE, WIDER, SWAPPED, OTHER])
                     stamped[site.name][await register(site, schema)] = schema.definition
                 case _:
-                    await ready(site, target.name)
-                    stamped[target.name] |= stamped[site.name]  # Now the messages may follow.
+                    renames = (await ready(site, target.name)).renames
+                    for version, definition in stamped[site.name].items():  # Messages follow.
+                        stamped[target.name][renames.get(version, version)] = definition
         for holder in federation:
             for version, definition in stamped[holder.name].items():
                 assert await meaning(holder, version) == definition

@@ -7,11 +7,16 @@ import json
 from geminga.admin.geo_status import broker_links, cluster_links
 from geminga.catalog import topologies
 from geminga.catalog.records import SchemaStrategy
-from geminga.catalog.schema_history import Definition, SchemaType
+from geminga.catalog.schema_history import Definition, History, SchemaType, Version
+from geminga.client.payloads import split_entry
+from geminga.client.producer import _Pending
 from geminga.geo.inbound import InboundLink
 from geminga.geo.outbound import OutboundLink
+from geminga.wire import client_protocol_pb2 as pb
+from geminga.wire.entry import build_entry
 from geminga.wire.names import TopicName
-from tests.broker.cluster import TOPIC, numbered, start_mesh
+from tests.broker.cluster import TOPIC, numbered, start_mesh, start_pair
+from tests.geo.copies import reseed, verify
 from tests.simulation.world import simulated
 
 
@@ -109,6 +114,64 @@ async def test_a_compatible_schema_flows_and_an_incompatible_one_stalls_and_lose
     assert f"schema version {version} of {TOPIC} in a is incompatible" in link.stall_reason
     await b.set_policies(schema_strategy=SchemaStrategy.ALWAYS_COMPATIBLE)
     assert await b.read_all() == numbered(10)
+
+
+async def publish_own_schema(region):
+    """Its payload is the definition that its version must lead to."""
+    definition = avro({"name": region.name, "type": "int", "default": 0})
+    version = await on(region, region.first.catalog.schemas.add(TOPIC, definition))
+    app = region.application()
+    producer = await app.producer()
+    metadata = pb.EntryMetadata(
+        producer_name=producer.name,
+        sequence_id=0,
+        publish_time=1,
+        schema_version=version.to_bytes(8),
+    )
+    entry = build_entry(metadata.SerializeToString(), definition.data)
+    producer._pending.append(_Pending(0, [entry], stored := asyncio.Future()))
+    app.process.call(producer.resume, producer.connection)
+    await stored
+
+
+async def count_rightly_named(region):
+    topic, count = region.served().topic, 0
+    async for entry in topic.reader.entries(0, topic.chain.end):
+        metadata, payload = split_entry(entry)
+        schema, _ = await region.first.catalog.schemas.get(TOPIC, metadata.schema_version)
+        count += schema.definition == payload
+    return count
+
+
+@simulated
+async def test_versions_that_clash_are_renamed_on_links_and_in_a_reseed(world):
+    a, b, c = await start_mesh(world, "abc", linked=False)
+    await publish_own_schema(a)
+    await publish_own_schema(b)
+    await a.set_clusters("a", "c")
+    await world.until(lambda: c.owner() and c.served().topic.chain.end)
+    await a.set_clusters("b", "c")  # Now c has a message of a's under a number that b has too.
+    await b.until_clusters("b", "c")
+    assert (await reseed(c, b)).ok
+    await a.set_clusters("a", "b", "c")
+    await asyncio.sleep(10)
+    assert [await on(it, count_rightly_named(it)) for it in (a, b, c)] == [2, 2, 2]
+    assert (await verify(a)).ok
+
+
+@simulated
+async def test_versions_that_clash_in_a_standby_pair_stall_its_link(world):
+    async def number_zero(region):
+        async def decide(*_):
+            return History((Version(0, region.name * 32, 1),))
+
+        await on(region, region.first.catalog.schemas.histories.update(TOPIC.path, decide))
+
+    a, b = await start_pair(world)
+    await asyncio.gather(number_zero(a), number_zero(b))
+    await a.publish([b"m0"])
+    await asyncio.sleep(5)
+    assert "means one schema in a and another in b" in (await status(a)).stall_reason
 
 
 @simulated

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 
 import pulsar
 import pytest
@@ -47,7 +48,27 @@ def until_the_end_mark(consumer):
     return list(iter(lambda: consumer.receive(PATIENCE_MS).data(), b"end"))
 
 
-def test_after_a_forced_promotion_consumers_get_exactly_what_was_not_acked(pair):
+def until_acks_have_crossed(pair, client, consumers, unacked):
+    """Acks travel in order, so once a later one has reached the standby, all the others have."""
+    for topic, consumer in consumers.items():
+        send_all(client, topic, [b"last"])
+        (last,) = take(consumer, 1)
+        consumer.acknowledge(last)
+        size = 10 if topic == "batched" else 1
+        entries = len({int(it) // size for it in unacked})
+        for cluster in (pair["a"], pair["b"]):
+            wait_until(lambda c=cluster, t=topic, n=entries: backlog(c, t) == n, "acks")
+
+
+def one_second(*_):
+    """Enough only on a machine that is not busy with other tests."""
+    time.sleep(1)
+
+
+@pytest.mark.parametrize(
+    "quiet", [until_acks_have_crossed, pytest.param(one_second, marks=pytest.mark.chaos)]
+)
+def test_after_a_forced_promotion_consumers_get_exactly_what_was_not_acked(pair, quiet):
     batching = {
         "batching_enabled": True,
         "batching_max_messages": 10,
@@ -65,15 +86,7 @@ def test_after_a_forced_promotion_consumers_get_exactly_what_was_not_acked(pair)
             for message in take(consumer, len(payloads)):
                 if message.data() in acked:
                     consumer.acknowledge(message)
-        # Acks travel in order, so once a later one has reached the standby, all the others have.
-        for topic, consumer in consumers.items():
-            send_all(client, topic, [b"last"])
-            (last,) = take(consumer, 1)
-            consumer.acknowledge(last)
-            size = 10 if topic == "batched" else 1
-            entries = len({int(it) // size for it in {*payloads} - acked})
-            for cluster in (pair["a"], pair["b"]):
-                wait_until(lambda c=cluster, t=topic, n=entries: backlog(c, t) == n, "acks")
+        quiet(pair, client, consumers, {*payloads} - acked)
         pair["a"].kill()
         said = pair["b"].run(f"geo promote {NAMESPACE} --to b --force").stdout
         assert "a was last heard" in said

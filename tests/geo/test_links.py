@@ -4,12 +4,15 @@ import asyncio
 
 import pytest
 
+from geminga.admin.geo_status import geo_status
 from geminga.catalog.clusters import control_links
 from geminga.catalog.records import Retention
+from geminga.ledger.backup import take_backup
 from geminga.wire.commands import RefusalError
 from geminga.wire.names import TopicName
 from tests.broker.cluster import TOPIC, numbered, start_mesh
-from tests.geo.copies import pause
+from tests.geo.copies import pause, until_sent
+from tests.ledger.restoring import lose_store, restore
 from tests.simulation.world import simulated
 
 
@@ -198,3 +201,62 @@ async def test_all_topics_share_one_connection_and_its_limit(world):
     assert 10 < world.now_s - started_s < 12  # Virtual seconds, for 200 kB and its framing.
     assert len({link.connection for link in links}) == 1
     assert len(b.first.broker.topics.open) == len(topics)
+
+
+@simulated
+async def test_status_tells_how_far_behind_a_link_is_how_fast_it_goes_and_when_it_is_done(world):
+    async def status():
+        node = a.first
+        [link] = (await node.process.run(geo_status(node.broker, node.geo.config_sync))).links
+        return link
+
+    a, b = await start_mesh(world)
+    await a.first.process.run(control_links(a.first.catalog, "b", limit_bytes_per_s=20_000))
+    published_s = world.now_s
+    await a.publish([bytes(1000)] * 400)
+    await asyncio.sleep(8)
+    link, asked_s = await status(), world.now_s
+    assert link.seconds_behind == int(asked_s - published_s)
+    assert link.backlog == pytest.approx(400 - b.served().topic.chain.end, abs=1)
+    assert link.bytes_per_s == pytest.approx(20_000, rel=0.05)
+    assert link.entries_per_s == pytest.approx((400 - link.backlog) / link.seconds_behind, rel=0.05)
+    await until_sent(a)
+    assert link.catch_up_s == pytest.approx(world.now_s - asked_s, rel=0.1)
+    await asyncio.sleep(20)
+    link = await status()
+    assert (link.backlog, link.seconds_behind, link.entries_per_s, link.catch_up_s) == (0, 0, 0, 0)
+
+
+@simulated
+async def test_a_backlog_fills_a_long_thin_link_and_other_topics_fresh_messages_pass_it(world):
+    a, b = await start_mesh(world)
+    there = world.network.link(a.first.process, b.first.process)
+    there.bytes_per_s = 1e6
+    there.delay_s = world.network.link(b.first.process, a.first.process).delay_s = 0.1
+    busy, app = TopicName.parse("busy"), a.application()
+    producer = await app.producer()
+    await app.send(producer, [b"first"])
+    await a.publish([bytes(20_000)] * 600, busy)
+    await asyncio.sleep(5)
+    fresh, started_s, sent_bytes = b.served().topic.chain, world.now_s, there.sent_bytes
+    for count in range(2, 12):
+        await app.send(producer, [b"fresh"])
+        await world.until(lambda count=count: fresh.end == count, timeout_s=2 * there.delay_s)
+    assert there.sent_bytes - sent_bytes > 0.9 * there.bytes_per_s * (world.now_s - started_s)
+    assert a.served(busy).links["b"].backlog > 100
+
+
+@simulated
+async def test_a_link_goes_on_after_a_restore_that_lacks_ledgers_which_it_had_sent(world):
+    a, b = await start_mesh(world)
+    await a.publish(numbered(3))
+    backup = await take_backup(a.storage.store, 0)
+    await a.restart(a.first)
+    await a.publish(numbered(3, first=3))
+    await asyncio.sleep(5)
+    a.first.process.crash()
+    await lose_store(world)
+    await restore(world, backup)
+    await a.start_broker("a-broker1")
+    await a.publish(numbered(3, first=6))
+    assert await b.read_all() == numbered(9)

@@ -258,3 +258,17 @@ async def test_an_earlier_life_in_a_mesh_hides_nothing_of_a_producer_that_moves(
     producer._next_sequence_id = next_sequence_id
     await app.send(producer, [b"in b"])
     assert (await b.read_all())[-1] == b"in b"
+
+
+@simulated
+async def test_an_application_that_retries_after_a_long_outage_in_a_mesh_is_deduplicated(world):
+    a, b = await start_mesh(world)
+    await a.set_policies(deduplication=True)
+    app = a.application()
+    producer = await app.producer(name="orders")
+    await app.send(producer, numbered(5))
+    app.process.clock_offset_ms = HOUR_MS
+    await a.restart(a.first)
+    producer._next_sequence_id = 3
+    await app.send(producer, numbered(4, first=3))
+    assert await a.read_all() == await b.read_all() == numbered(7)

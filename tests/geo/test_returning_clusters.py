@@ -154,6 +154,7 @@ async def test_a_cluster_that_went_back_in_time_is_not_taken_for_duplicates_in_s
     if unheard:  # Acks come before the link has had its say.
         await pause(a, b)
         world.network.heal()
+        await b.restart(b.first)
         await consume(b)
         await pause(a, b, False)
     await asyncio.sleep(20)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 from collections import deque
 
 from geminga.errors import ConflictError, UnavailableError
@@ -26,6 +27,8 @@ class Link:
 
     def __init__(self):
         self.delay_s = 0.0
+        self.bytes_per_s = math.inf
+        self.free_at_s = 0.0  # When all that was written so far has left.
         self.held = False
         self.sent_bytes = 0
         self.tap = None  # Called with each write's bytes before they leave; it may hold the link.
@@ -282,7 +285,9 @@ class _End(asyncio.Transport):
             self._delivery = self._loop.call_at(self._queue[0][0], self._deliver, context=context)
 
     def _send(self, item):
-        self._queue.append((self._loop.now_s + self._network.latency_s(self._link), item))
+        link, size_bytes = self._link, len(item) if isinstance(item, bytes) else 0
+        link.free_at_s = max(link.free_at_s, self._loop.now_s) + size_bytes / link.bytes_per_s
+        self._queue.append((link.free_at_s + self._network.latency_s(link), item))
         self.resume_sending()
 
     def _unsend(self):

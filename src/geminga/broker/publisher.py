@@ -20,7 +20,7 @@ from geminga.wire.events import RefusedSend, Sends
 log = logging.getLogger(__name__)
 
 NEVER = 1 << 64  # Above every sequence id.
-RETRY_MS_MAX = 600_000  # An application that sends a message again does so within this.
+STALE_MS = 600_000  # Sequence ids older than this may be those of an earlier life.
 ENCRYPTION_REQUIRED = "The namespace takes only encrypted messages: give the producer a key"
 
 
@@ -46,6 +46,7 @@ class Publisher(Producer):
         self._check: asyncio.Task[None] | None = None
         self._held: list[Sends | RefusedSend] = []
         self._resent: deque[tuple[bytes, int]] = deque()
+        self._retried = False  # Those are matched whatever their publish time.
         self._halted = False
         self._reconnects = reconnects
         # Replicas that come later do not move it: the client counts on from what it is told now.
@@ -73,7 +74,6 @@ class Publisher(Producer):
             self._held.append(sends)
         elif self._unchecked and isinstance(sends, Sends):
             self._held.append(sends)
-            self._disown_stale(self._unchecked, sends.entries[0])
             check = self._find_resent(self._unchecked, sends.entries[0])
             self._unchecked, self._check = None, self.connection.tasks.spawn(check)
         else:
@@ -96,8 +96,14 @@ class Publisher(Producer):
         self._drop_held()
 
     async def _find_resent(self, watermark: Watermark, first_sent: bytes) -> None:
+        first = EntryFacts()
+        first.read(first_sent, 0, len(first_sent))
+        self._disown_stale(watermark, first)
+        # Such an id no longer shows a duplicate by itself. With the same content, it does.
+        self._retried = self._accepted_sequence_id < first.sequence_id <= self._told_sequence_id
         try:
-            self._resent = await stored_from(self.topic.reader, watermark, first_sent)
+            reader = self.topic.reader
+            self._resent = await stored_from(reader, watermark, first_sent, self._retried)
         except GemingaError as error:
             log.warning("%s: cannot check what %s resends: %s", self.topic.name, self.name, error)
             self.dismiss()
@@ -137,7 +143,7 @@ class Publisher(Producer):
     def _receipt_resent(self, sends: Sends) -> int:
         """Returns the index of the first entry that is not stored yet."""
         for index, entry in enumerate(sends.entries):
-            mark = fingerprint(entry)
+            mark = fingerprint(entry, self._retried)
             while self._resent and self._resent[0][0] != mark:
                 self._resent.popleft()  # A namesake's, from another cluster.
             if not self._resent:
@@ -176,11 +182,10 @@ class Publisher(Producer):
         own, anywhere = watermark.completed_sequence_id, watermark.sequence_id_anywhere
         return anywhere if policies.active else own, min(own, anywhere)
 
-    def _disown_stale(self, watermark: Watermark, first_sent: bytes) -> None:
+    def _disown_stale(self, watermark: Watermark, first: EntryFacts) -> None:
         """One that has moved here from elsewhere in a mesh knows nothing of an earlier life."""
-        facts, policies = EntryFacts(), self._policies()
-        facts.read(first_sent, 0, len(first_sent))
-        stale = facts.publish_time_ms > watermark.own_time_ms + RETRY_MS_MAX
+        policies = self._policies()
+        stale = first.publish_time_ms > watermark.own_time_ms + STALE_MS
         if stale and self._reconnects and policies.linked and not policies.active:
             self._accepted_sequence_id = -1
 

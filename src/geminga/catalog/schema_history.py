@@ -84,6 +84,11 @@ def key_value_data(key: bytes, value: bytes) -> bytes:
     return b"".join(_LENGTH.pack(len(half)) + half for half in (key, value))
 
 
+def hashed_name(digest: str) -> int:
+    """Python's client fails on a version that has a byte above 0x7F."""
+    return int(digest[:16], 16) & 0x7F7F7F7F7F7F7F7F | FIRST_HASHED_NAME
+
+
 class Version(Struct, frozen=True, omit_defaults=True):
     name: int
     digest: str
@@ -114,16 +119,15 @@ class History(Struct, frozen=True, omit_defaults=True):
         return next((version for version in self.versions if version.name == name), None)
 
     def holding(self, digest: str) -> Version | None:
-        """A current version if there is one, else a retired one."""
+        """A current version before a retired one, then a hash, which no peer takes for another."""
         matches = [version for version in self.versions if version.digest == digest]
-        return min(matches, key=lambda version: version.retired, default=None)
+        return min(matches, key=lambda it: (it.retired, it.name < FIRST_HASHED_NAME), default=None)
 
     def name_for(self, digest: str, linked: bool) -> int:
         """Once a topic has been linked it stays with hashes, in case it is linked again."""
         if not linked and all(version.name < FIRST_HASHED_NAME for version in self.versions):
             return self.next_number
-        # Python's client fails on a version that has a byte above 0x7F.
-        return int(digest[:16], 16) & 0x7F7F7F7F7F7F7F7F | FIRST_HASHED_NAME
+        return hashed_name(digest)
 
     def with_version(self, new: Version) -> "History":
         versions = [*(version for version in self.versions if version.name != new.name), new]
@@ -138,3 +142,9 @@ class History(Struct, frozen=True, omit_defaults=True):
 
     def shared(self) -> "History":
         return History(self.versions)
+
+    def without_numbers(self) -> "History":
+        """For a peer whose numbers mean other schemas."""
+        last_wins = sorted(self.versions, key=lambda it: (not it.retired, it.order))
+        named = {it.digest: replace(it, name=hashed_name(it.digest)) for it in last_wins}
+        return History(tuple(sorted(named.values(), key=lambda version: version.order)))

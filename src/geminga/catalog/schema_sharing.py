@@ -22,6 +22,10 @@ from geminga.wire.names import TopicName
 DEFINITIONS_AT_ONCE_MAX = 64
 
 
+class ClashError(ConflictError):
+    """A numbered version means two schemas."""
+
+
 async def definitions_to_send(
     catalog: Catalog, path: str, digests: Iterable[str]
 ) -> tuple[Definition, ...]:
@@ -98,7 +102,7 @@ def require_no_clash(
     digests = {version.name: version.digest for version in ours.versions}
     for version in theirs.versions:
         if digests.get(version.name, version.digest) != version.digest:
-            raise ConflictError(
+            raise ClashError(
                 f"schema version {version.name} of {topic} means one schema in {peer} and another "
                 f"in {local}, as they were numbered before being linked: "
                 "delete the topic in one of the two, or use a new topic"

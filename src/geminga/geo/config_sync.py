@@ -20,8 +20,9 @@ from msgspec.structs import replace
 from geminga.catalog import sharing
 from geminga.catalog.catalog import Catalog
 from geminga.catalog.clusters import how_to_register
-from geminga.catalog.schema_history import FIRST_HASHED_NAME
-from geminga.catalog.schema_sharing import definitions_to_send
+from geminga.catalog.schema_history import FIRST_HASHED_NAME, hashed_name
+from geminga.catalog.schema_sharing import ClashError, definitions_to_send
+from geminga.catalog.schemas import NAME_BYTES
 from geminga.catalog.sharing import Key, News, SchemasNews, SchemasQuestion
 from geminga.errors import (
     ConflictError,
@@ -50,16 +51,31 @@ OFFER_BYTES_MAX = 512 << 10
 OFFER_RECORDS_MAX = 200
 SESSIONS_REMEMBERED_MAX = 256
 REASON_CHARACTERS_MAX = 1000
+CLASH = (
+    "%s has other schemas under the same numbers in %s, so the link renames its versions: "
+    "restart any client that moves between the two"
+)
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
     refusal: str = ""
     wanted: tuple[str, ...] = ()  # Digests of schemas to send along next time.
+    clash: bool = False  # The refusal is for a version's number.
 
 
 class Answer(Struct, frozen=True):
     session: int  # New at each start of a broker, whose cluster may have been rebuilt.
     outcomes: list[Outcome]
+
+
+class Agreed(Struct, frozen=True):
+    """The target has the schemas of this revision of a topic's history."""
+
+    revision: int = -1
+    renames: dict[bytes, bytes] = {}  # The versions that it knows by other names.
+
+
+NOTHING_AGREED = Agreed()
 
 
 class ConfigSync:
@@ -148,23 +164,33 @@ class ConfigSync:
             if refusals := [outcome.refusal for outcome in outcomes if outcome.refusal]:
                 raise ConflictError(f"{namespace} cannot have a standby yet: {refusals[0]}")
 
-    async def schemas_ready(self, topic: TopicName, target_cluster: str, known: int = -1) -> int:
+    async def schemas_ready(
+        self, topic: TopicName, target_cluster: str, known: Agreed = NOTHING_AGREED
+    ) -> Agreed:
         """Returns once the target has all of the topic's schema versions, or raises why not.
 
         Passing back the result as `known` makes the call free while no version is new. A result
         holds for one connection only: by the next, the target may have lost the topic.
         """
         histories, path = self._catalog.schemas.histories, topic.parent.path
-        if histories.revisions.get(path, 0) == known:
+        if histories.revisions.get(path, 0) == known.revision:
             return known
         history = await histories.read(path)
         revision = histories.revisions.get(path, 0)
-        if history and history.versions:
-            news = SchemasNews(path, history.shared(), messages_follow=True)
-            peer = _Peer(self._catalog, target_cluster, self._call)
-            if refusal := await peer.send_schemas(news):
-                raise ForbiddenError(refusal)
-        return revision
+        if not (history and history.versions):
+            return Agreed(revision)
+        news = SchemasNews(path, history.shared(), messages_follow=True)
+        outcome = await _Peer(self._catalog, target_cluster, self._call).send_schemas(news)
+        if outcome.refusal:
+            raise ForbiddenError(outcome.refusal)
+        renames = {
+            version.name.to_bytes(NAME_BYTES): hashed_name(version.digest).to_bytes(NAME_BYTES)
+            for version in history.versions
+            if outcome.clash and version.name < FIRST_HASHED_NAME
+        }
+        if renames and not known.renames:
+            log.warning(CLASH, topic, target_cluster)
+        return Agreed(revision, renames)
 
     async def _accept(self, peer: str, record: Raw) -> Outcome:
         try:
@@ -173,7 +199,7 @@ class ConfigSync:
         except UnavailableError:
             raise
         except GemingaError as error:  # One bad record must not hold up the others.
-            return Outcome(str(error)[:REASON_CHARACTERS_MAX])
+            return Outcome(str(error)[:REASON_CHARACTERS_MAX], clash=isinstance(error, ClashError))
 
     def _clusters_changed(self, names: list[str]) -> None:
         if self._catalog.cluster_name in names:  # Its peer clusters decide who hears what.
@@ -258,15 +284,24 @@ class _Peer:
             self._progress.set()
             self._progress.clear()
 
-    async def send_schemas(self, news: SchemasNews) -> str:
-        """Returns the peer's refusal, if any."""
+    async def send_schemas(self, news: SchemasNews) -> Outcome:
+        """A clash without a refusal means that the peer has taken them under their hashes."""
+        outcome = await self._send_history(news)
+        policies = self._catalog.topic_policies(TopicName.from_path(news.name))
+        # Clients follow a promotion unasked, and with them what they think a number means.
+        if outcome.clash and policies and not policies.active:
+            renamed = replace(news, record=news.record.without_numbers())
+            return replace(await self._send_history(renamed), clash=True)
+        return outcome
+
+    async def _send_history(self, news: SchemasNews) -> Outcome:
         wanted: tuple[str, ...] = ()
         for _ in range(len(news.record.versions) + 2):
             definitions = await definitions_to_send(self._catalog, news.name, wanted)
             [outcome] = await self.offer([_encode(replace(news, definitions=definitions))])
             if not (wanted := outcome.wanted):
-                return outcome.refusal
-        return f"{self.name} keeps asking for the same schemas of {news.name}"
+                return outcome
+        return Outcome(f"{self.name} keeps asking for the same schemas of {news.name}")
 
     def _queue(self, keys: Iterable[Key]) -> None:
         for key in keys:
@@ -292,8 +327,8 @@ class _Peer:
         try:
             outcomes = await self.offer([encoded for _, encoded in batch.values()])
             for (key, (news, _)), outcome in zip(batch.items(), outcomes, strict=True):
-                if outcome.wanted and isinstance(news, SchemasNews):
-                    self._note(key, await self.send_schemas(news))
+                if (outcome.wanted or outcome.clash) and isinstance(news, SchemasNews):
+                    self._note(key, (await self.send_schemas(news)).refusal)
                 else:
                     self._note(key, outcome.refusal)
         except GemingaError:

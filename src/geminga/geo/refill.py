@@ -188,7 +188,7 @@ class _Refill:
         wanted = {it for it, mark in marks.items() if theirs.mark(it) < mark and it not in live}
         if not wanted:
             return
-        await self._refills.config_sync.schemas_ready(topic.name, self._target)
+        schemas = await self._refills.config_sync.schemas_ready(topic.name, self._target)
         held = marks | {it: theirs.mark(it) for it in wanted}
         start = offset_within(topic, held | {topic.instance: progress.own_position})
         relays: dict[int, Relay] = {}
@@ -209,7 +209,7 @@ class _Refill:
                             continue
                         relays[origin] = self._new_relay(origin)
                         await relays[origin].attach()
-                    await relays[origin].send(run, first, stretch)
+                    await relays[origin].send(run, first, stretch, schemas.renames)
                 self._made_progress()
                 if not wanted:
                     break

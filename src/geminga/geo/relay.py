@@ -16,6 +16,7 @@ from geminga.wire.digest import Stretch
 from geminga.wire.encoder import write_send
 from geminga.wire.entry import NO_POSITION
 from geminga.wire.events import Receipts
+from geminga.wire.outgoing import with_schema_renamed
 from geminga.wire.run import Run
 
 
@@ -59,7 +60,9 @@ class Relay(Session):
     def closing_request(self, handle: int) -> pb.CloseProducer:
         return pb.CloseProducer(producer_id=handle)
 
-    async def send(self, run: Run, first_offset: int, stretch: Stretch) -> None:
+    async def send(
+        self, run: Run, first_offset: int, stretch: Stretch, renames: dict[bytes, bytes]
+    ) -> None:
         index = stretch.offset - first_offset
         shift, stop = stretch.position - index, index + stretch.count
         index = max(index, self._mark + 1 - shift)
@@ -67,7 +70,9 @@ class Relay(Session):
             allowed_bytes = await self._flight.turn()
             connection, out = self._attached(), Outbox()
             while index < stop and out.size_bytes() < allowed_bytes:
-                write_send(out, self.handle, self._sent, 1, self._mark, run.entry(index))
+                entry = run.entry(index)
+                entry = with_schema_renamed(entry, renames) if renames else entry
+                write_send(out, self.handle, self._sent, 1, self._mark, entry)
                 self._mark, self._sent, index = index + shift, self._sent + 1, index + 1
             self._flight.sent(self._sent, out.size_bytes())
             connection.write(*out.take())

@@ -6,7 +6,7 @@ from typing import Protocol
 from geminga.catalog.catalog import Catalog
 from geminga.client.connection import BrokerConnection
 from geminga.errors import GemingaError
-from geminga.geo.config_sync import ConfigSync
+from geminga.geo.config_sync import NOTHING_AGREED, ConfigSync
 from geminga.topic.origins import Latest
 from geminga.topic.topic import Topic
 from geminga.wire import client_protocol_pb2 as pb
@@ -15,8 +15,6 @@ from geminga.wire.entry import NO_POSITION
 from geminga.wire.events import Receipts
 from geminga.wire.outgoing import LinkFramer
 from geminga.wire.run import Run
-
-SCHEMAS_UNKNOWN = -1
 
 
 class Framer(Protocol):
@@ -43,18 +41,20 @@ class Target(Protocol):
 
 
 class GemingaTarget:
+    _framer: LinkFramer  # Once it has opened.
+
     def __init__(self, catalog: Catalog, source: Topic, target: str, sync: ConfigSync) -> None:
         self._catalog = catalog
         self._source = source
         self._target = target
         self._config_sync = sync
-        self._schemas_known = SCHEMAS_UNKNOWN
+        self._schemas = NOTHING_AGREED
 
     async def open(
         self, connection: BrokerConnection, handle: int, saved_mark: int
     ) -> tuple[Framer, Latest]:
         source, local = self._source, self._catalog.cluster_name
-        self._schemas_known = SCHEMAS_UNKNOWN
+        self._schemas = NOTHING_AGREED
         link = pb.LinkSource(
             cluster=local,
             target_cluster=self._target,
@@ -64,13 +64,13 @@ class GemingaTarget:
         )
         request = pb.Producer(topic=str(source.name), producer_id=handle, link=link)
         success = await connection.request(request, pb.ProducerSuccess)
-        framer = LinkFramer(handle, local, self._target, source.instance, success.link_mark)
-        return framer, Latest(success.link_mark, success.link_mark_time)
+        self._framer = LinkFramer(handle, local, self._target, source.instance, success.link_mark)
+        return self._framer, Latest(success.link_mark, success.link_mark_time)
 
     async def send_schemas(self, connection: BrokerConnection) -> None:
-        self._schemas_known = await self._config_sync.schemas_ready(
-            self._source.name, self._target, self._schemas_known
-        )
+        name = self._source.name
+        self._schemas = await self._config_sync.schemas_ready(name, self._target, self._schemas)
+        self._framer.renames = self._schemas.renames
 
     def on_receipts(self, receipts: Receipts) -> int:
         return sum(receipts.sequence_ids)

@@ -28,6 +28,7 @@ ENTRY_ID_MASK: Final = (1 << ENTRY_ID_BITS) - 1
 LEDGER_ID_MAX: Final = (1 << 31) - 1
 
 REPLICATED_FROM_TAG: Final = 5 << 3 | SIZED
+SCHEMA_VERSION_TAG: Final = 16 << 3 | SIZED
 ORIGIN_INSTANCE_TAG: Final = 1000 << 3 | VARINT
 ORIGIN_POSITION_TAG: Final = 1001 << 3 | VARINT
 _PRODUCER_NAME_TAG: Final = 1 << 3 | SIZED
@@ -116,6 +117,7 @@ class EntryFacts:
         self._partition_key_at: i64 = 0
         self._ordering_key_at: i64 = 0
         self._origin_cluster_at: i64 = 0
+        self._schema_version_at: i64 = 0
 
     def read_stored(self, run: Run, index: i64) -> None:
         self.read(run.data, run.start_of(index), run.start_of(index + 1))
@@ -174,6 +176,7 @@ class EntryFacts:
         self._partition_key_at = 0
         self._ordering_key_at = 0
         self._origin_cluster_at = 0
+        self._schema_version_at = 0
 
     def _read_optional(self, tag: i64) -> None:
         reader = self._reader
@@ -211,6 +214,8 @@ class EntryFacts:
                 self._partition_key_at = reader.position
             elif tag == _ORDERING_KEY_TAG:
                 self._ordering_key_at = reader.position
+            elif tag == SCHEMA_VERSION_TAG:
+                self._schema_version_at = reader.position
             reader.skip(tag)
 
     def _check_pair(self, has_properties: bool) -> None:
@@ -237,6 +242,9 @@ class EntryFacts:
 
     def origin_cluster(self) -> bytes | None:
         return self._sized_at(self._origin_cluster_at)
+
+    def schema_version(self) -> bytes | None:
+        return self._sized_at(self._schema_version_at)
 
     def as_published(self, data: bytes, start: i64, end: i64) -> bytes:
         """The metadata and payload of the entry last read, without what a link has appended."""

@@ -14,7 +14,9 @@ from geminga.wire.entry import (
     ORIGIN_INSTANCE_TAG,
     ORIGIN_POSITION_TAG,
     REPLICATED_FROM_TAG,
+    SCHEMA_VERSION_TAG,
     EntryFacts,
+    build_entry,
     entry_head,
     position_of,
 )
@@ -89,6 +91,21 @@ class MessageFramer:
         self.messages_framed += messages
 
 
+def _write_rename(metadata: BytesWriter, facts: EntryFacts, renames: dict[bytes, bytes]) -> None:
+    """Of a field that stands twice, every reader takes the last."""
+    if name := renames.get(facts.schema_version() or b""):
+        write_field(metadata, SCHEMA_VERSION_TAG, len(name))
+        metadata.write(name)
+
+
+def with_schema_renamed(replica: bytes, renames: dict[bytes, bytes]) -> bytes:
+    facts, metadata = EntryFacts(), BytesWriter()
+    facts.read(replica, 0, len(replica))
+    metadata.write(replica[METADATA_START : facts.metadata_end])
+    _write_rename(metadata, facts, renames)
+    return build_entry(metadata.getvalue(), replica[facts.metadata_end :])
+
+
 class LinkFramer:
     """Gathers SEND frames for one link, each stamped with its origin and its predecessor."""
 
@@ -105,6 +122,7 @@ class LinkFramer:
         self._stamp = stamp.getvalue()
         self.last_position = mark
         self.entries_framed: i64 = 0
+        self.renames: dict[bytes, bytes] = {}  # Of schema versions.
 
     def frames(self, run: Run, start: i64, stop: i64) -> list[Piece]:
         """Leaves out the entries that are not for this link's target."""
@@ -120,6 +138,8 @@ class LinkFramer:
             metadata.write(run.data[run.start_of(index) + METADATA_START : facts.metadata_end])
             metadata.write(self._stamp)
             write_field(metadata, ORIGIN_POSITION_TAG, position)
+            if self.renames:
+                _write_rename(metadata, facts, self.renames)
             payload = part_of(run.data, facts.metadata_end, run.start_of(index + 1))
             write_send(
                 out,
