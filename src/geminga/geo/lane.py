@@ -12,7 +12,7 @@ from geminga.errors import UnavailableError
 
 WINDOW_BYTES_MIN = 128 << 10
 WINDOW_BYTES_FIRST = 512 << 10
-WINDOW_BYTES_MAX = 64 << 20
+WINDOW_BYTES_MAX = 128 << 20
 TURN_BYTES_MAX = 512 << 10
 TURNS_PER_WINDOW = 24
 PACE = 1.25  # Windows per round trip, so that a faster path shows.

@@ -72,7 +72,7 @@ class Relay(Session):
             while index < stop and out.size_bytes() < allowed_bytes:
                 entry = run.entry(index)
                 entry = with_schema_renamed(entry, renames) if renames else entry
-                write_send(out, self.handle, self._sent, 1, self._mark, entry)
+                write_send(out, self.handle, self._sent, self._mark, entry)
                 self._mark, self._sent, index = index + shift, self._sent + 1, index + 1
             self._flight.sent(self._sent, out.size_bytes())
             connection.write(*out.take())

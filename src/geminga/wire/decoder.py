@@ -29,11 +29,13 @@ from geminga.wire.events import (
 )
 from geminga.wire.fields import SIZED, FieldReader, read_size
 from geminga.wire.ids import PLAIN, join_id, label_in, position_in
+from geminga.wire.run import DamagedRunError, checked_run
 
 # Clients accept frames this much larger than the largest message.
 FRAME_PADDING_BYTES: Final = 10 * 1024
 # The part of that padding which producers leave free for a link's fields and a MESSAGE command.
 _RESERVED_BYTES: Final = 1024
+_DAMAGED: Final = "The message does not match its checksum"
 
 
 class FrameDecoder:
@@ -137,6 +139,7 @@ class FrameDecoder:
         highest_sequence_id: i64 = 0
         previous_position: i64 = NO_POSITION
         transaction: i64 = 0
+        holds_run = False
         required_seen: i64 = 0
         while reader.position < reader.end:
             tag = reader.varint()
@@ -150,18 +153,22 @@ class FrameDecoder:
                 highest_sequence_id = reader.varint()
             elif tag == tags.SEND_PREVIOUS_POSITION:
                 previous_position = reader.varint()
+            elif tag == tags.SEND_HOLDS_RUN:
+                holds_run = reader.varint() != 0
             elif tag == tags.SEND_TRANSACTION_LOW or tag == tags.SEND_TRANSACTION_HIGH:
                 transaction |= reader.varint()
             else:
                 reader.skip(tag)
         if required_seen != 3:
             raise ProtocolError("a SEND lacks its producer id or sequence id")
+        if holds_run:
+            self._send_run(producer_id, previous_position, data[start:end])
+            return
 
         if end - start >= CHECKED_START and data[start] == 0x0E and data[start + 1] == 0x01:
             checksum = checksum_of(part_of(data, start + CHECKED_START, end))
             if read_size(data, start + 2) != checksum:
-                reason = "The message does not match its checksum"
-                self._events.append(RefusedSend(producer_id, sequence_id, reason, True))
+                self._events.append(RefusedSend(producer_id, sequence_id, _DAMAGED, True))
                 return
             entry = data[start:end]
         else:
@@ -172,10 +179,29 @@ class FrameDecoder:
             self._events.append(RefusedSend(producer_id, sequence_id, refusal, False))
             return
         sends = self._sends_to_extend(producer_id, previous_position)
+        self._extend(sends, entry, sequence_id, highest_sequence_id)
+
+    def _send_run(self, producer_id: i64, previous_position: i64, data: bytes) -> None:
+        """The run's checksum stands for those of its entries."""
+        try:
+            run = checked_run(data)
+        except DamagedRunError:
+            self._events.append(RefusedSend(producer_id, 0, _DAMAGED, True))
+            return
+        facts = self._facts
+        for index in range(run.count):
+            entry = run.entry(index)
+            facts.read(entry, 0, len(entry))
+            if facts.origin_instance == 0:
+                raise ProtocolError("only a link may send a run")
+            self._extend(self._sends_to_extend(producer_id, previous_position), entry, 0, 0)
+            previous_position = facts.origin_position
+
+    def _extend(self, sends: Sends, entry: bytes, sequence_id: i64, highest: i64) -> None:
         sends.entries.append(entry)
         sends.size_bytes += len(entry)
         sends.sequence_ids.append(sequence_id)
-        sends.highest_sequence_ids.append(highest_sequence_id)
+        sends.highest_sequence_ids.append(highest)
         if sends.origin_instance != 0:
             sends.origin_positions.append(self._facts.origin_position)
 

@@ -76,22 +76,22 @@ def write_send(
     outbox: Outbox,
     producer_id: i64,
     sequence_id: i64,
-    message_count: i64,
     previous_position: i64,
     entry: bytes,
     entry_rest: Piece = b"",
+    holds_run: bool = False,
 ) -> None:
     out = outbox.writer
     body_bytes = 2 + varint_bytes(producer_id) + varint_bytes(sequence_id)
-    if message_count != 1:
-        body_bytes += 1 + varint_bytes(message_count)
+    if holds_run:
+        body_bytes += 3
     if previous_position != NO_POSITION:
         body_bytes += 2 + varint_bytes(previous_position)
     _open_frame(out, tags.SEND, body_bytes, len(entry) + len(entry_rest))
     write_field(out, tags.HANDLE, producer_id)
     write_field(out, tags.SEQUENCE_ID, sequence_id)
-    if message_count != 1:
-        write_field(out, tags.SEND_MESSAGE_COUNT, message_count)
+    if holds_run:
+        write_field(out, tags.SEND_HOLDS_RUN, 1)
     if previous_position != NO_POSITION:
         write_field(out, tags.SEND_PREVIOUS_POSITION, previous_position)
     outbox.add(entry)
@@ -103,7 +103,7 @@ def send_frames(producer_id: i64, first_sequence_id: i64, entries: list[bytes]) 
     out = Outbox()
     sequence_id = first_sequence_id
     for entry in entries:
-        write_send(out, producer_id, sequence_id, 1, NO_POSITION, entry)
+        write_send(out, producer_id, sequence_id, NO_POSITION, entry)
         sequence_id += 1
     return b"".join(out.take())
 

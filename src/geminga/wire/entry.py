@@ -18,7 +18,7 @@ from geminga.wire.buffers import Piece, checksum_of
 from geminga.wire.fields import SIZED, VARINT, FieldReader, read_size
 from geminga.wire.run import Run
 
-CHECKSUM_MAGIC: Final = b"\x0e\x01"
+CHECKSUM_MAGIC: Final = 0x0E01
 CHECKED_START: Final = 6
 METADATA_START: Final = 10
 
@@ -70,23 +70,26 @@ def with_checksum(checked: bytes) -> bytes:
 
 
 def _opening(checksum: int) -> bytes:
-    head = BytesWriter()
-    head.write(CHECKSUM_MAGIC)
-    write_u32_be(head, u32(checksum))
-    return head.getvalue()
+    return (CHECKSUM_MAGIC << 32 | checksum).to_bytes(CHECKED_START, "big")
 
 
 def entry_head(metadata: bytes, payload: Piece) -> bytes:
     """All of an entry that comes before its payload."""
-    sized = BytesWriter()
-    write_u32_be(sized, u32(len(metadata)))
-    sized.write(metadata)
-    checked = sized.getvalue()
+    checked = _sized(metadata).getvalue()
     return _opening(checksum_of(payload, checksum_of(checked))) + checked
 
 
 def build_entry(metadata: bytes, payload: bytes) -> bytes:
-    return entry_head(metadata, payload) + payload
+    checked = _sized(metadata)
+    checked.write(payload)
+    return with_checksum(checked.getvalue())
+
+
+def _sized(metadata: bytes) -> BytesWriter:
+    sized = BytesWriter()
+    write_u32_be(sized, u32(len(metadata)))
+    sized.write(metadata)
+    return sized
 
 
 class EntryFacts:

@@ -22,9 +22,11 @@ from geminga.wire.entry import (
 )
 from geminga.wire.fields import write_field
 from geminga.wire.ids import PLAIN
-from geminga.wire.run import Run
+from geminga.wire.run import Run, build_run
 
 NO_ROUTING: Final = -1
+SHARED_SEND_BYTES_MAX: Final = 8 << 10  # Within the padding that every broker allows a frame.
+ENTRY_OVERHEAD_BYTES: Final = METADATA_START + 4  # With its place in a run's table.
 
 
 class MessageFramer:
@@ -120,6 +122,10 @@ class LinkFramer:
         stamp.write(source.encode())
         write_field(stamp, ORIGIN_INSTANCE_TAG, instance)
         self._stamp = stamp.getvalue()
+        self._out = Outbox()
+        self._small: list[bytes] = []  # To share a SEND.
+        self._small_bytes: i64 = 0
+        self._before_small: i64 = NO_POSITION
         self.last_position = mark
         self.entries_framed: i64 = 0
         self.renames: dict[bytes, bytes] = {}  # Of schema versions.
@@ -127,7 +133,6 @@ class LinkFramer:
     def frames(self, run: Run, start: i64, stop: i64) -> list[Piece]:
         """Leaves out the entries that are not for this link's target."""
         facts = self._facts
-        out = Outbox()
         for index in range(start, stop):
             facts.read_stored(run, index)
             if not facts.travels_to(self._target):
@@ -140,16 +145,28 @@ class LinkFramer:
             write_field(metadata, ORIGIN_POSITION_TAG, position)
             if self.renames:
                 _write_rename(metadata, facts, self.renames)
-            payload = part_of(run.data, facts.metadata_end, run.start_of(index + 1))
-            write_send(
-                out,
-                self._producer_id,
-                facts.sequence_id,
-                facts.message_count,
-                self.last_position,
-                entry_head(metadata.getvalue(), payload),
-                payload,
-            )
+            self._add(metadata.getvalue(), run.data, facts.metadata_end, run.start_of(index + 1))
             self.last_position = position
             self.entries_framed += 1
-        return out.take()
+        self._send_small()
+        return self._out.take()
+
+    def _add(self, metadata: bytes, data: bytes, payload_start: i64, end: i64) -> None:
+        size_bytes = ENTRY_OVERHEAD_BYTES + len(metadata) + end - payload_start
+        if self._small_bytes + size_bytes > SHARED_SEND_BYTES_MAX:
+            self._send_small()
+        if size_bytes > SHARED_SEND_BYTES_MAX:
+            payload = part_of(data, payload_start, end)
+            head = entry_head(metadata, payload)
+            write_send(self._out, self._producer_id, 0, self.last_position, head, payload)
+        else:
+            if not self._small:
+                self._before_small = self.last_position
+            self._small.append(build_entry(metadata, data[payload_start:end]))
+            self._small_bytes += size_bytes
+
+    def _send_small(self) -> None:
+        if self._small:
+            data = build_run(0, 0, 0, 0, self._small).data
+            write_send(self._out, self._producer_id, 0, self._before_small, data, holds_run=True)
+            self._small, self._small_bytes = [], 0
