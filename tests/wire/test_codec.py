@@ -76,11 +76,17 @@ def test_send_is_read_as_protobuf_wrote_it(producer_id, sequence_id, highest, en
 
 
 @given(numbers, numbers, st.booleans(), st.just(NO_POSITION) | naturals, entries)
-def test_send_is_written_as_protobuf_reads_it(producer_id, sequence_id, is_run, previous, entry):
-    write_send(out := Outbox(), producer_id, sequence_id, previous, entry, holds_run=is_run)
+def test_send_is_written_as_protobuf_reads_it(producer_id, sequence_id, several, previous, entry):
+    write_send(out := Outbox(), producer_id, sequence_id, previous, entry, holds_several=several)
     [(send, payload)] = split_frames(b"".join(out.take()))
-    found = (send.producer_id, send.sequence_id, send.holds_run, send.previous_position, payload)
-    assert found == (producer_id, sequence_id, is_run, previous, entry)
+    found = (
+        send.producer_id,
+        send.sequence_id,
+        send.holds_several,
+        send.previous_position,
+        payload,
+    )
+    assert (*found, payload) == (producer_id, sequence_id, several, previous, entry)
 
 
 @given(numbers, st.lists(st.tuples(numbers, numbers), min_size=1, max_size=5), st.none() | ids)

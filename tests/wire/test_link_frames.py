@@ -11,7 +11,7 @@ from geminga.wire.decoder import FrameDecoder
 from geminga.wire.encoder import write_send
 from geminga.wire.entry import CHECKED_START, NO_POSITION, build_entry, position_of, with_checksum
 from geminga.wire.events import RefusedSend
-from geminga.wire.outgoing import LinkFramer
+from geminga.wire.link_framer import LinkFramer
 from geminga.wire.run import build_run
 
 LEDGER, ORIGIN, MARK = 7, 99, 5
@@ -49,14 +49,16 @@ def test_small_entries_fit_the_frames_of_a_target_with_the_least_message_size():
     assert len(sends.entries) == 2000
 
 
-def test_none_of_a_damaged_run_is_taken():
+def test_none_of_a_damaged_send_is_taken():
     [refused] = FrameDecoder(1000).feed(framed([entry_of(b"x")] * 3)[:-1] + b"y")
     assert isinstance(refused, RefusedSend)
     assert refused.bad_checksum
 
 
-def test_an_application_cannot_send_a_run():
-    run = build_run(0, 0, 0, 0, [entry_of(b"unchecked")])
-    write_send(out := Outbox(), 1, 0, NO_POSITION, run.data, holds_run=True)
-    with pytest.raises(ProtocolError, match="only a link"):
+@pytest.mark.parametrize(("cut", "reason"), [(None, "only a link"), (-1, "longer"), (3, "longer")])
+def test_an_application_cannot_send_several_entries_as_one(cut, reason):
+    entry = entry_of(b"unchecked")
+    data = with_checksum((len(entry).to_bytes(4) + entry)[:cut])
+    write_send(out := Outbox(), 1, 0, NO_POSITION, data, holds_several=True)
+    with pytest.raises(ProtocolError, match=reason):
         FrameDecoder(1000).feed(b"".join(out.take()))

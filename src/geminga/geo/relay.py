@@ -16,7 +16,7 @@ from geminga.wire.digest import Stretch
 from geminga.wire.encoder import write_send
 from geminga.wire.entry import NO_POSITION
 from geminga.wire.events import Receipts
-from geminga.wire.outgoing import with_schema_renamed
+from geminga.wire.link_framer import with_schema_renamed
 from geminga.wire.run import Run
 
 

@@ -13,7 +13,7 @@ from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.buffers import Piece
 from geminga.wire.entry import NO_POSITION
 from geminga.wire.events import Receipts
-from geminga.wire.outgoing import LinkFramer
+from geminga.wire.link_framer import LinkFramer
 from geminga.wire.run import Run
 
 

@@ -7,16 +7,17 @@ from crc32c import crc32c
 from librt.strings import BytesWriter
 from mypy_extensions import i64
 
-# A view keeps all of its buffer alive, so it must not be of a small part.
 VIEW_BYTES_MIN: Final = 32 << 10
+PINNED_TIMES_MAX: Final = 8  # A view keeps all of its buffer alive, which nobody counts.
 
 Piece = bytes | memoryview
 
 
 def part_of(data: bytes, start: i64, end: i64) -> Piece:
-    if end - start < VIEW_BYTES_MIN or end - start == len(data):
-        return data[start:end]
-    return memoryview(data)[start:end]
+    size_bytes = end - start
+    if VIEW_BYTES_MIN <= size_bytes < len(data) <= size_bytes * PINNED_TIMES_MAX:
+        return memoryview(data)[start:end]
+    return data[start:end]
 
 
 def checksum_of(piece: Piece, before: int = 0) -> int:

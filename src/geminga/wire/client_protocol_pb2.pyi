@@ -510,7 +510,7 @@ class ProducerSuccess(_message.Message):
     def __init__(self, request_id: _Optional[int] = ..., producer_name: _Optional[str] = ..., last_sequence_id: _Optional[int] = ..., schema_version: _Optional[bytes] = ..., topic_epoch: _Optional[int] = ..., producer_ready: _Optional[bool] = ..., link_mark: _Optional[int] = ..., link_mark_time: _Optional[int] = ...) -> None: ...
 
 class Send(_message.Message):
-    __slots__ = ("producer_id", "sequence_id", "num_messages", "transaction_low", "transaction_high", "highest_sequence_id", "is_chunk", "previous_position", "holds_run")
+    __slots__ = ("producer_id", "sequence_id", "num_messages", "transaction_low", "transaction_high", "highest_sequence_id", "is_chunk", "previous_position", "holds_several")
     PRODUCER_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
     NUM_MESSAGES_FIELD_NUMBER: _ClassVar[int]
@@ -519,7 +519,7 @@ class Send(_message.Message):
     HIGHEST_SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
     IS_CHUNK_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_POSITION_FIELD_NUMBER: _ClassVar[int]
-    HOLDS_RUN_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_SEVERAL_FIELD_NUMBER: _ClassVar[int]
     producer_id: int
     sequence_id: int
     num_messages: int
@@ -528,8 +528,8 @@ class Send(_message.Message):
     highest_sequence_id: int
     is_chunk: bool
     previous_position: int
-    holds_run: bool
-    def __init__(self, producer_id: _Optional[int] = ..., sequence_id: _Optional[int] = ..., num_messages: _Optional[int] = ..., transaction_low: _Optional[int] = ..., transaction_high: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., is_chunk: _Optional[bool] = ..., previous_position: _Optional[int] = ..., holds_run: _Optional[bool] = ...) -> None: ...
+    holds_several: bool
+    def __init__(self, producer_id: _Optional[int] = ..., sequence_id: _Optional[int] = ..., num_messages: _Optional[int] = ..., transaction_low: _Optional[int] = ..., transaction_high: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., is_chunk: _Optional[bool] = ..., previous_position: _Optional[int] = ..., holds_several: _Optional[bool] = ...) -> None: ...
 
 class SendReceipt(_message.Message):
     __slots__ = ("producer_id", "sequence_id", "message_id", "highest_sequence_id")

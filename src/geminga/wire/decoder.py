@@ -29,13 +29,11 @@ from geminga.wire.events import (
 )
 from geminga.wire.fields import SIZED, FieldReader, read_size
 from geminga.wire.ids import PLAIN, join_id, label_in, position_in
-from geminga.wire.run import DamagedRunError, checked_run
 
 # Clients accept frames this much larger than the largest message.
 FRAME_PADDING_BYTES: Final = 10 * 1024
 # The part of that padding which producers leave free for a link's fields and a MESSAGE command.
 _RESERVED_BYTES: Final = 1024
-_DAMAGED: Final = "The message does not match its checksum"
 
 
 class FrameDecoder:
@@ -139,7 +137,7 @@ class FrameDecoder:
         highest_sequence_id: i64 = 0
         previous_position: i64 = NO_POSITION
         transaction: i64 = 0
-        holds_run = False
+        holds_several = False
         required_seen: i64 = 0
         while reader.position < reader.end:
             tag = reader.varint()
@@ -153,22 +151,23 @@ class FrameDecoder:
                 highest_sequence_id = reader.varint()
             elif tag == tags.SEND_PREVIOUS_POSITION:
                 previous_position = reader.varint()
-            elif tag == tags.SEND_HOLDS_RUN:
-                holds_run = reader.varint() != 0
+            elif tag == tags.SEND_HOLDS_SEVERAL:
+                holds_several = reader.varint() != 0
             elif tag == tags.SEND_TRANSACTION_LOW or tag == tags.SEND_TRANSACTION_HIGH:
                 transaction |= reader.varint()
             else:
                 reader.skip(tag)
         if required_seen != 3:
             raise ProtocolError("a SEND lacks its producer id or sequence id")
-        if holds_run:
-            self._send_run(producer_id, previous_position, data[start:end])
-            return
 
         if end - start >= CHECKED_START and data[start] == 0x0E and data[start + 1] == 0x01:
             checksum = checksum_of(part_of(data, start + CHECKED_START, end))
             if read_size(data, start + 2) != checksum:
-                self._events.append(RefusedSend(producer_id, sequence_id, _DAMAGED, True))
+                reason = "The message does not match its checksum"
+                self._events.append(RefusedSend(producer_id, sequence_id, reason, True))
+                return
+            if holds_several:
+                self._send_several(producer_id, previous_position, data, start + CHECKED_START, end)
                 return
             entry = data[start:end]
         else:
@@ -181,19 +180,19 @@ class FrameDecoder:
         sends = self._sends_to_extend(producer_id, previous_position)
         self._extend(sends, entry, sequence_id, highest_sequence_id)
 
-    def _send_run(self, producer_id: i64, previous_position: i64, data: bytes) -> None:
-        """The run's checksum stands for those of its entries."""
-        try:
-            run = checked_run(data)
-        except DamagedRunError:
-            self._events.append(RefusedSend(producer_id, 0, _DAMAGED, True))
-            return
+    def _send_several(
+        self, producer_id: i64, previous_position: i64, data: bytes, start: i64, end: i64
+    ) -> None:
+        """The checksum of them all stands for their own."""
         facts = self._facts
-        for index in range(run.count):
-            entry = run.entry(index)
+        while start < end:
+            if start + 4 > end or start + 4 + read_size(data, start) > end:
+                raise ProtocolError("an entry is longer than the SEND that holds it")
+            entry = data[start + 4 : start + 4 + read_size(data, start)]
+            start += 4 + len(entry)
             facts.read(entry, 0, len(entry))
             if facts.origin_instance == 0:
-                raise ProtocolError("only a link may send a run")
+                raise ProtocolError("only a link may send several entries as one")
             self._extend(self._sends_to_extend(producer_id, previous_position), entry, 0, 0)
             previous_position = facts.origin_position
 

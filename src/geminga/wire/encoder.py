@@ -79,19 +79,19 @@ def write_send(
     previous_position: i64,
     entry: bytes,
     entry_rest: Piece = b"",
-    holds_run: bool = False,
+    holds_several: bool = False,
 ) -> None:
     out = outbox.writer
     body_bytes = 2 + varint_bytes(producer_id) + varint_bytes(sequence_id)
-    if holds_run:
+    if holds_several:
         body_bytes += 3
     if previous_position != NO_POSITION:
         body_bytes += 2 + varint_bytes(previous_position)
     _open_frame(out, tags.SEND, body_bytes, len(entry) + len(entry_rest))
     write_field(out, tags.HANDLE, producer_id)
     write_field(out, tags.SEQUENCE_ID, sequence_id)
-    if holds_run:
-        write_field(out, tags.SEND_HOLDS_RUN, 1)
+    if holds_several:
+        write_field(out, tags.SEND_HOLDS_SEVERAL, 1)
     if previous_position != NO_POSITION:
         write_field(out, tags.SEND_PREVIOUS_POSITION, previous_position)
     outbox.add(entry)

@@ -18,7 +18,7 @@ from geminga.wire.buffers import Piece, checksum_of
 from geminga.wire.fields import SIZED, VARINT, FieldReader, read_size
 from geminga.wire.run import Run
 
-CHECKSUM_MAGIC: Final = 0x0E01
+CHECKSUM_MAGIC: Final = b"\x0e\x01"
 CHECKED_START: Final = 6
 METADATA_START: Final = 10
 
@@ -64,32 +64,23 @@ def position_of(ledger_id: i64, entry_id: i64) -> i64:
     return ledger_id << ENTRY_ID_BITS | entry_id
 
 
-def with_checksum(checked: bytes) -> bytes:
-    """Completes an entry from its metadata size, metadata and payload."""
-    return _opening(checksum_of(checked)) + checked
+def with_checksum(checked: bytes, rest: Piece = b"") -> bytes:
+    """Opens an entry's metadata size, metadata and payload, the `rest` of which is kept apart."""
+    checksum = checksum_of(checked)
+    if len(rest):
+        checksum = checksum_of(rest, checksum)
+    opening = BytesWriter()
+    write_opening(opening, checksum)
+    return opening.getvalue() + checked
 
 
-def _opening(checksum: int) -> bytes:
-    return (CHECKSUM_MAGIC << 32 | checksum).to_bytes(CHECKED_START, "big")
-
-
-def entry_head(metadata: bytes, payload: Piece) -> bytes:
-    """All of an entry that comes before its payload."""
-    checked = _sized(metadata).getvalue()
-    return _opening(checksum_of(payload, checksum_of(checked))) + checked
+def write_opening(out: BytesWriter, checksum: int) -> None:
+    out.write(CHECKSUM_MAGIC)
+    write_u32_be(out, u32(checksum))
 
 
 def build_entry(metadata: bytes, payload: bytes) -> bytes:
-    checked = _sized(metadata)
-    checked.write(payload)
-    return with_checksum(checked.getvalue())
-
-
-def _sized(metadata: bytes) -> BytesWriter:
-    sized = BytesWriter()
-    write_u32_be(sized, u32(len(metadata)))
-    sized.write(metadata)
-    return sized
+    return with_checksum(len(metadata).to_bytes(4, "big") + metadata, payload) + payload
 
 
 class EntryFacts:
