@@ -10,7 +10,7 @@ import time
 from argparse import ArgumentParser
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import count, pairwise
+from itertools import count, pairwise, product
 
 import pulsar
 import uvloop
@@ -31,7 +31,7 @@ LAG_MS_MAX = 20  # Beyond the one-way delay.
 CATCH_UP_MIN = 0.8
 LONG_LINK_MS = 100  # Each way.
 FRESH_RATE = 1000
-BACKLOG_BYTES_MAX = 2 << 30
+BACKLOG_BYTES_MAX = 10 << 30
 
 _numbers = count()
 
@@ -107,18 +107,20 @@ class Link:
         rate, until = self._options.rate, partial(asyncio.sleep, self._options.seconds)
         self._report_lag(f"lag at {rate:,}/s", rate, until, LAG_MS_MAX)
 
-    def catch_up(self, shape):
-        namespace, published = self._backlog(shape)
+    def catch_up(self, shape, seconds):
+        namespace, published = self._backlog(shape, seconds)
         caught_up = self._work_off(namespace, published)
         uvloop.run(load.consume(self._target.broker_url, published.entries_by_topic, shape))
         rate = caught_up.rate * shape.batch
         share = rate / published.rate
         measured = f"{rate:,.0f}/s, {share:.0%} of {published.rate:,.0f}/s"
-        title = f"{self.label}: catch-up, {shape.label}"
+        title = f"{self.label}: catch-up, {seconds:g} s of {shape.label}"
         report(title, measured, f"{CATCH_UP_MIN:.0%}", share >= CATCH_UP_MIN)
 
     def lag_beside_a_backlog(self):
-        until = partial(asyncio.to_thread, self._work_off, *self._backlog(load.SMALL))
+        until = partial(
+            asyncio.to_thread, self._work_off, *self._backlog(load.SMALL, self._options.seconds)
+        )
         self._report_lag("a fresh topic's lag beside a backlog", FRESH_RATE, until, None)
 
     def _lengthen(self, source, target):
@@ -135,9 +137,9 @@ class Link:
         wait_until(lambda: rest.found(self._target, f"namespaces/{name}"), name)
         return name
 
-    def _backlog(self, shape):
+    def _backlog(self, shape, seconds):
         url, namespace = self._source.broker_url, self._namespace("a")
-        topics, seconds = [f"{namespace}/backlog"], self._options.seconds
+        topics = [f"{namespace}/backlog"]
         return namespace, uvloop.run(load.publish(url, topics, shape, seconds, BACKLOG_BYTES_MAX))
 
     def _work_off(self, namespace, published):
@@ -158,12 +160,14 @@ class Link:
 
 
 def links(delay_ms, options):
+    # A window takes some seven round trips to open, which a short backlog on a long link shows.
+    backlogs_s = [options.seconds, 4 * options.seconds] if delay_ms else [options.seconds]
     with Geminga.fresh() as system:
         link = Link(system, delay_ms, options)
         for _ in range(options.rounds):
             link.lag()
-            link.catch_up(load.SMALL)
-            link.catch_up(load.BATCHED)
+            for seconds, shape in product(backlogs_s, (load.SMALL, load.BATCHED)):
+                link.catch_up(shape, seconds)
             link.lag_beside_a_backlog()
 
 

@@ -46,6 +46,18 @@ async def test_the_window_follows_a_path_that_slows_down_and_recovers(world):
 
 
 @simulated
+async def test_a_queue_shrinks_a_window_that_its_sender_does_not_quite_fill(world):
+    path = Path(0.2, 100e6)
+    await path.offer(3)
+    path.bytes_per_s = 70e6
+    await asyncio.sleep(0.5)
+    path.stall(0.1)  # The load is the path's rate, so it would never work this queue off.
+    window_bytes = path.lane.window_bytes
+    await path.offer(4, 70e6)
+    assert path.lane.window_bytes < 0.85 * window_bytes
+
+
+@simulated
 async def test_receipts_that_come_unevenly_are_not_taken_for_a_queue(world):
     def until_the_target_runs_again():
         return -world.now_s % 0.08

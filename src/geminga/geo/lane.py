@@ -88,7 +88,8 @@ class Lane:
         if delay_s > base_s + (queue_s if doubling else queue_s / 2):
             self._queued_at, doubling = now, False
         # Late receipts say nothing about a window that was not in use.
-        if self._full_at >= sent_at:
+        late = delay_s > base_s + queue_s and self.in_flight_bytes > self.window_bytes // 2
+        if late or self._full_at >= sent_at:
             # In a round trip it doubles, or else goes towards the size that would have fitted.
             misfit = (base_s + queue_s) / max(delay_s, queue_s / 2) - 1
             growth = 1 if doubling else misfit * GAIN
