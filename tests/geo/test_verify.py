@@ -96,9 +96,15 @@ async def test_what_a_link_has_yet_to_send_is_told_from_what_its_target_lost(wor
 async def test_what_one_side_has_trimmed_is_no_difference(world, trimming):
     regions = a, hub = await start_mesh(world, "ah", linked=False, ledger_entries_max=10)
     await shape(regions, set_aggregate, "a", "h")
+
+    def have_rolled():
+        return all(it.served().topic.appender.ledger_entries < 10 for it in regions)
+
     for first in range(0, 45, 5):
         await a.publish(numbered(5, first))
         await until_sent(a)
+        # Writing goes on during a rollover, so only this makes every ledger ten entries long.
+        await world.until(have_rolled)
     region = a if trimming == "a" else hub
     await region.set_policies(retention=Retention(0, 0))
     await world.until(lambda: region.served().topic.chain.start == 40)

@@ -79,13 +79,7 @@ def test_send_is_read_as_protobuf_wrote_it(producer_id, sequence_id, highest, en
 def test_send_is_written_as_protobuf_reads_it(producer_id, sequence_id, several, previous, entry):
     write_send(out := Outbox(), producer_id, sequence_id, previous, entry, holds_several=several)
     [(send, payload)] = split_frames(b"".join(out.take()))
-    found = (
-        send.producer_id,
-        send.sequence_id,
-        send.holds_several,
-        send.previous_position,
-        payload,
-    )
+    found = (send.producer_id, send.sequence_id, send.holds_several, send.previous_position)
     assert (*found, payload) == (producer_id, sequence_id, several, previous, entry)
 
 
