@@ -18,6 +18,7 @@ from interop.builds import PULSAR_VERSION
 
 PARTS = {
     "start": compare_messaging.start_up,
+    "disk": compare_messaging.disk,
     "one-copy": partial(compare_messaging.messaging, "1/1/1"),
     "three-copies": partial(compare_messaging.messaging, "3/3/2"),
     "geo": compare_messaging.geo,

@@ -10,8 +10,10 @@ from itertools import count
 import uvloop
 
 from benchmarks import load
-from benchmarks.table import Row
+from benchmarks.table import OURS, Row
+from geminga.bookie.storage import COMMIT_BYTES_ENOUGH
 from geminga.demo.waiting import PATIENCE_S, wait_until
+from geminga.runtime.os_disk import OsDisk
 from interop import rest
 
 IDLE_S = 3.0
@@ -49,6 +51,22 @@ def start_up(kind, options, table):
             time.sleep(IDLE_S)
             row = Row("Idle memory, standalone", "MB", 8)
             table.add(row, kind.name, system.resident_megabytes())
+
+
+def disk(kind, options, table):
+    """The ceiling for large messages and repair: one commit after another, and nothing else."""
+
+    async def write(path, count):
+        file, commit = await OsDisk().open(path, create=True), os.urandom(COMMIT_BYTES_ENOUGH)
+        started = time.perf_counter()
+        for number in range(count):
+            await file.write(number * len(commit), [commit])
+        return count * len(commit) / (time.perf_counter() - started) / 1e6
+
+    for _ in range(options.repeats if kind.name == OURS else 0):
+        with kind.fresh() as system:
+            rate = uvloop.run(write(system.sandbox.folder / "log", options.megabytes))
+        table.add(Row("The disk alone, in synced appends of 1 MiB", "MB/s"), kind.name, rate)
 
 
 def messaging(quorums, kind, options, table):
