@@ -7,7 +7,7 @@ import tempfile
 from setuptools import setup
 
 HOT_MODULES = """
-buffers decoder digest encoder entry events fields ids link_framer outgoing routing run tags
+buffers decoder digest encoder entry events fields ids link_framer message_framer routing run tags
 """.split()  # noqa: SIM905
 
 

@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+from collections import deque
+
+from geminga.runtime import direct_io
 
 READS = """
 import asyncio, pathlib, sys
@@ -28,3 +31,15 @@ asyncio.run(main())
 def test_disk_threads_keep_no_buffers_of_their_own(tmp_path):
     (path := tmp_path / "file").write_bytes(b"x" * (1 << 20))
     assert float(subprocess.check_output([sys.executable, "-c", READS, path])) < 5
+
+
+def test_the_memory_for_a_burst_of_direct_reads_is_given_back(tmp_path, monkeypatch):
+    (path := tmp_path / "file").write_bytes(b"x" * 4096)
+    monkeypatch.setattr(direct_io, "_idle_stages", stages := deque())
+    with direct_io._stage(), direct_io._stage(), direct_io._stage():
+        pass
+    assert len(stages) == 3
+    monkeypatch.setattr(direct_io, "IDLE_STAGE_S_MAX", 0)
+    with path.open("rb") as file:
+        assert direct_io.read_direct(file.fileno(), 1, 2) == b"xx"
+    assert len(stages) == 1

@@ -12,7 +12,7 @@ from geminga.wire.commands import NO_REQUEST_ID
 from geminga.wire.entry import NO_POSITION
 from geminga.wire.events import NO_REQUEST, Acks
 from geminga.wire.ids import PLAIN, is_label_of, label_in, position_in
-from geminga.wire.outgoing import MessageFramer
+from geminga.wire.message_framer import MessageFramer
 
 PERMITS_MAX = 1 << 40
 

@@ -87,7 +87,7 @@ class Lane:
         doubling = now - self._queued_at > CALM_ROUND_TRIPS * (base_s + queue_s)
         if delay_s > base_s + (queue_s if doubling else queue_s / 2):
             self._queued_at, doubling = now, False
-        # Late receipts say nothing about a window that was not in use.
+        # Receipts say nothing about a window that was hardly in use.
         late = delay_s > base_s + queue_s and self.in_flight_bytes > self.window_bytes // 2
         if late or self._full_at >= sent_at:
             # In a round trip it doubles, or else goes towards the size that would have fitted.

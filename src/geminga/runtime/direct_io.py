@@ -8,6 +8,8 @@ import errno
 import mmap
 import os
 import sys
+import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,8 +19,9 @@ DIRECT_BYTES_MIN = 64 << 10
 ALIGNMENT_BYTES = 4096
 HUGE_PAGE_BYTES = 2 << 20
 STAGE_BYTES = 4 * HUGE_PAGE_BYTES  # Only what has been used takes memory.
+IDLE_STAGE_S_MAX = 10.0
 
-_idle_stages: list[mmap.mmap] = []  # As many as were ever in use at once.
+_idle_stages: deque[tuple[mmap.mmap, float]] = deque()  # Each with its last use, the latest last.
 
 
 def open_direct(path: Path) -> int | None:
@@ -59,7 +62,7 @@ def write_direct(descriptor: int, offset: int, buffers: Sequence[bytes]) -> int:
 def _stage() -> Iterator[memoryview]:
     """Aligned memory, for one thread at a time."""
     try:
-        stage = _idle_stages.pop()
+        stage, _ = _idle_stages.pop()
     except IndexError:
         stage = mmap.mmap(-1, STAGE_BYTES, mmap.MAP_PRIVATE)
         if sys.platform == "linux":
@@ -68,4 +71,7 @@ def _stage() -> Iterator[memoryview]:
     try:
         yield memoryview(stage)
     finally:
-        _idle_stages.append(stage)
+        _idle_stages.append((stage, now_s := time.monotonic()))
+        with suppress(IndexError):  # Other threads take from it meanwhile.
+            while now_s - _idle_stages[0][1] > IDLE_STAGE_S_MAX:
+                _idle_stages.popleft()

@@ -15,7 +15,7 @@ from geminga.topic.reader import Piece
 from geminga.topic.topic import Topic
 from geminga.wire.commands import ack_set_of
 from geminga.wire.entry import EntryFacts, position_of
-from geminga.wire.outgoing import NO_ROUTING
+from geminga.wire.message_framer import NO_ROUTING
 
 # One turn of the event loop frames no more than this, so that a backlog starves nobody.
 TURN_BYTES_MAX = 512 << 10

@@ -15,7 +15,7 @@ from geminga.topic.cursor import Cursor, span
 from geminga.topic.meter import Meter
 from geminga.topic.reader import Piece
 from geminga.topic.topic import Topic
-from geminga.wire.outgoing import NO_ROUTING
+from geminga.wire.message_framer import NO_ROUTING
 from geminga.wire.routing import leading_slots
 
 # How far the others may read past the entries that wait for one consumer.
