@@ -19,6 +19,7 @@ from geminga.wire.names import TopicName
 
 OPENING_AT_ONCE_MAX = 64
 POLL_S = 0.005
+POLL_S_MAX = 0.2  # Or thousands of topics that wait would starve the links that they wait for.
 # Clients gather their acks for a tenth of a second, and lose those that they hold at a close.
 ACKS_QUIET_S = 0.25
 ACKS_WAIT_S_MAX = 1.0
@@ -77,9 +78,10 @@ async def _drain(served: ServedTopic, order: DrainOrder) -> int:
         await _until_acks_stop(served)
     cursor, end = topic.link_cursors[order.target], topic.chain.end
     while True:
+        backoff = Backoff(POLL_S, POLL_S_MAX)
         while cursor.mark < end:
             served.check_open()
-            await asyncio.sleep(POLL_S)
+            await backoff.wait()
         await sharing.translated()
         if order.target not in sharing.links:
             raise UnavailableError("it is being unloaded")
