@@ -117,6 +117,10 @@ def test_no_confirmed_entry_is_lost_in_a_race(seeds):
         simulate(race, seed)
 
 
+def test_a_bookie_that_restarts_late_in_a_recovery_does_not_spoil_the_size():
+    simulate(race, 1427)
+
+
 @pytest.mark.chaos
 @pytest.mark.parametrize("start", range(50, 5050, 250))
 def test_no_confirmed_entry_is_lost_in_thousands_of_races(start):

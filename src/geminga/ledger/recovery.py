@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from geminga.bookie.client import ReadResult
 from geminga.bookie.identity import BookieId
 from geminga.errors import UnavailableError
-from geminga.ledger.errors import LostEntriesError, RolledBackError
+from geminga.ledger.errors import RolledBackError
 from geminga.ledger.poll import Poll
-from geminga.ledger.reader import found_runs, read_runs, why_not_found
+from geminga.ledger.reader import found_runs, why_not_found
 from geminga.ledger.records import (
     LAST_POSSIBLE_ENTRY,
     Ensemble,
@@ -192,13 +192,19 @@ class _Recovery:
         fragment = self._began.fragments[-1]
         if last_entry < fragment.first_entry:
             return fragment.bytes_before
-        try:
-            runs = await read_runs(self._health, self._began, last_entry, last_entry, 1)
-        except (UnavailableError, LostEntriesError) as error:
-            # The end is certain. A size for statistics is no reason to keep the topic shut.
-            log.warning("%s; its recorded size will be too low", error)
-            return fragment.bytes_before
-        return runs[0].ledger_bytes
+        wanted = (self._ledger_id, last_entry, last_entry, 1)
+        with Poll(lambda bookie: self._health.of(bookie).client.read(*wanted)) as poll:
+            poll.ask(*self._witnesses)
+            while poll.awaited:
+                await poll.wait()
+                if runs := found_runs(poll):
+                    return runs[0].ledger_bytes
+        why = why_not_found(poll)
+        if len(poll.answers) < self._quorums.blocking:  # Nor could it be fenced now.
+            raise self._blocked(f"its size is in entry {last_entry}", why)
+        # The end is certain. A size that was damaged is no reason to keep the topic shut.
+        log.warning("the recorded size of %s will be too low: %s", self._began.title, why)
+        return fragment.bytes_before
 
     async def _update_unless_closed(
         self, change: Callable[[LedgerMetadata], LedgerMetadata]
