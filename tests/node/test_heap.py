@@ -27,6 +27,32 @@ tune_allocator()
 asyncio.run(main())
 """
 
+BURST = """
+import asyncio
+from prometheus_client import REGISTRY
+from geminga.node import allocator
+
+def resident_mib():
+    return (REGISTRY.get_sample_value("process_resident_memory_bytes") or 0) / (1 << 20)
+
+async def main():
+    allocator.TRIM_INTERVAL_S = 0.01
+    allocator.keep_trimming()
+    before_mib = resident_mib()
+    runs = [b"x" * (1 << 20) for _ in range(20)]
+    del runs
+    async with asyncio.timeout(10):
+        while resident_mib() - before_mib > 5:
+            await asyncio.sleep(0.01)
+
+allocator.tune_allocator()
+asyncio.run(main())
+"""
+
+
+def test_the_heap_of_a_burst_is_given_back():
+    subprocess.run([sys.executable, "-c", BURST], check=True)
+
 
 def test_disk_threads_keep_no_buffers_of_their_own(tmp_path):
     (path := tmp_path / "file").write_bytes(b"x" * (1 << 20))

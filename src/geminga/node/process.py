@@ -14,7 +14,7 @@ from typing import Protocol, TypeVar
 
 import uvloop
 
-from geminga.node.allocator import tune_allocator
+from geminga.node.allocator import keep_trimming, tune_allocator
 from geminga.node.signals import STOP_SIGNALS
 
 log = logging.getLogger(__name__)
@@ -97,6 +97,7 @@ class _Life:
             self._announce(self._starting.result(), notes)
             gc.freeze()  # Spares every later collection the modules and parts, which stay.
             gc.set_threshold(*GC_THRESHOLDS)
+            keep_trimming()
             await self._stop.wait()
             log.info("stopping")
             await parts.hand_over()
