@@ -15,7 +15,9 @@ Piece = bytes | memoryview
 
 def part_of(data: bytes, start: i64, end: i64) -> Piece:
     size_bytes = end - start
-    if VIEW_BYTES_MIN <= size_bytes < len(data) <= size_bytes * PINNED_TIMES_MAX:
+    if size_bytes == len(data):
+        return data  # Compiled, even a whole slice is a copy.
+    if size_bytes >= VIEW_BYTES_MIN and len(data) <= size_bytes * PINNED_TIMES_MAX:
         return memoryview(data)[start:end]
     return data[start:end]
 
