@@ -11,7 +11,6 @@ import uvloop
 
 from benchmarks import load
 from benchmarks.table import OURS, Row
-from geminga.bookie.storage import COMMIT_BYTES_ENOUGH
 from geminga.demo.waiting import PATIENCE_S, wait_until
 from geminga.runtime.os_disk import OsDisk
 from interop import rest
@@ -57,7 +56,7 @@ def disk(kind, options, table):
     """The ceiling for large messages and repair: one commit after another, and nothing else."""
 
     async def write(path, count):
-        file, commit = await OsDisk().open(path, create=True), os.urandom(COMMIT_BYTES_ENOUGH)
+        file, commit = await OsDisk().open(path, create=True), os.urandom(1 << 20)
         started = time.perf_counter()
         for number in range(count):
             await file.write(number * len(commit), [commit])

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from geminga.bookie import storage
 from geminga.bookie.errors import FencedError
 from geminga.errors import GemingaError
 from geminga.wire.bookie_messages import NO_LEDGER, Answer
@@ -11,6 +12,12 @@ from tests.bookie.rig import one_bookie, run_of
 from tests.simulation.world import simulated
 
 LEDGERS_AT_ONCE = 4
+
+
+@pytest.fixture(autouse=True)
+def commits_overlap_for_odd_seeds(seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(storage, "COMMIT_BYTES_ENOUGH", 1000)
 
 
 class Workload:

@@ -4,6 +4,7 @@ import asyncio
 import os
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from itertools import starmap
 from random import Random
 
 import pytest
@@ -127,6 +128,25 @@ async def test_large_and_small_writes_and_reads_of_one_file_agree(tmp_path, dire
             assert await file.read(start, wanted_bytes) == expected[start : start + wanted_bytes]
     assert await file.read(1, 2 * len(expected)) == expected[1:]
     assert await file.read(len(expected) + 1, DIRECT_BYTES_MIN) == b""
+
+
+@pytest.mark.parametrize("direct_io", [True, False])
+async def test_writes_that_overlap_keep_their_order_and_none_follows_a_failure(tmp_path, direct_io):
+    file, returned = await OsDisk(direct_io=direct_io).open(tmp_path / "file", create=True), []
+
+    async def write(offset, byte, size_bytes):
+        await file.write(offset, [byte * size_bytes])
+        returned.append(byte)
+
+    # Each would overtake the one before it, which is larger.
+    writes = [(0, b"a", STAGE_BYTES), (0, b"b", DIRECT_BYTES_MIN), (0, b"c", 1)]
+    doomed = [(-2, b"x", 1), (0, b"y", DIRECT_BYTES_MIN), (0, b"z", 1)]
+    outcomes = await asyncio.gather(*starmap(write, writes + doomed), return_exceptions=True)
+    assert returned == [b"a", b"b", b"c"]
+    assert all(isinstance(outcome, OSError) for outcome in outcomes[3:])
+    assert await file.read(0, STAGE_BYTES) == b"c".ljust(DIRECT_BYTES_MIN, b"b").ljust(
+        STAGE_BYTES, b"a"
+    )
 
 
 async def test_a_read_that_fails_does_not_spoil_those_before_it(tmp_path):

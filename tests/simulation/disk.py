@@ -1,5 +1,6 @@
 """A disk in memory that forgets what was not synced."""
 
+import asyncio
 import errno
 import os
 from contextlib import suppress
@@ -254,6 +255,8 @@ class _File:
         self._process = process
         self._inode = inode
         self._closed = False
+        self._writing = asyncio.Lock()
+        self._failure = None
 
     async def read(self, offset, size_bytes):
         def effect():
@@ -275,11 +278,18 @@ class _File:
 
     async def write(self, offset, buffers, *, sync=True):
         self._require_open()
-        self._write(offset, b"".join(buffers))
-        await (self.sync() if sync else self._drive.begin(self._process, ACCESS_S, lambda: None))
+        async with self._writing:
+            if self._failure:
+                raise self._failure
+            try:
+                self._process.require_alive()
+                self._write(offset, b"".join(buffers))
+                await (self.sync() if sync else self._drive.begin(self._process, ACCESS_S, int))
+            except OSError as error:
+                self._failure = error
+                raise
 
     async def sync(self):
-        self._require_open()
         drive, count = self._drive, self._inode.written_count
         await drive.begin(self._process, SYNC_S, lambda: drive.sync_writes(self._inode, count))
 

@@ -1,4 +1,5 @@
-"""The log of segments. Its methods that write are called one at a time, and never cancelled."""
+"""The log of segments. Its methods that write are never cancelled, and are called one at a time
+but for a commit that `takes_another` allows."""
 
 import asyncio
 from collections.abc import Sequence
@@ -32,28 +33,38 @@ class SegmentLog:
         self.mark: LogMark | None = None  # The end of this process's last commit.
         self._random = random
         self._file: File | None = None
-        self._file_end = 0
+        self._laid_out_end = self._file_end = 0  # Both count commits that are under way.
         self._active_is_listed = False
         self._indexing = asyncio.Lock()
 
     def sealed(self) -> list[Segment]:
         return [segment for segment in self.segments.values() if segment is not self.active]
 
-    def is_due_for_sealing(self, segment_bytes: int) -> bool:
+    @property
+    def writing(self) -> bool:
+        return self.active is not None and self.active.end < self._laid_out_end
+
+    def is_full(self, segment_bytes: int) -> bool:
         active = self.active
         return bool(
-            active and (active.end >= segment_bytes or active.run_count >= SEGMENT_RUNS_MAX)
+            active and (self._laid_out_end >= segment_bytes or active.run_count >= SEGMENT_RUNS_MAX)
         )
+
+    def takes_another(self, segment_bytes: int) -> bool:
+        """Whether a commit may wait at the disk, behind the one that is being written."""
+        return self.writing and not self.is_full(segment_bytes)
 
     async def commit(self, runs: Sequence[Run], fences: Sequence[int], zeros_end_max: int) -> int:
         """Writes and syncs, and only then enters the runs. Returns how much the file grew."""
         segment, file = await self._open_active()
-        start = segment.end
+        start = self._laid_out_end
         buffers, rows, end = lay_out(segment.salt, start, runs, fences)
         file_end = max(end, self._file_end)
         if end > self._file_end and end - start <= SMALL_COMMIT_BYTES and end > ZEROS_AFTER_BYTES:
             file_end = max(end, min(end + ZEROS_BYTES, zeros_end_max))
             buffers.append(bytes(file_end - end))
+        grown_bytes = file_end - self._file_end
+        self._laid_out_end, self._file_end = end, file_end
         try:
             await file.write(start, buffers)
         except OSError:
@@ -65,7 +76,6 @@ class SegmentLog:
             segment.add_row(row)
             extent = Extent(row[1], run.last_entry, segment.number, Health.GOOD, row.size_bytes)
             self.index.put(row.ledger_id, extent, run.last_confirmed)
-        grown_bytes, self._file_end = file_end - self._file_end, file_end
         return grown_bytes
 
     def seal(self) -> None:
@@ -134,7 +144,8 @@ class SegmentLog:
             self.next_segment += 1
             self._file = await self.folder.create(segment.name)
             self.active = self.segments[segment.number] = segment
-            self._file_end, self._active_is_listed = 0, False
+            self._laid_out_end = self._file_end = 0
+            self._active_is_listed = False
         if not self._active_is_listed:
             await self.checkpoint()
             self._active_is_listed = True

@@ -4,12 +4,13 @@ import hmac
 from collections.abc import Callable, Iterable
 from itertools import islice
 
+from geminga.bookie.batch import Refusals
 from geminga.bookie.client import LEDGERS_PER_CALL_MAX
 from geminga.bookie.errors import WrongBookieError
 from geminga.bookie.identity import BookieId
 from geminga.bookie.puller import Puller
 from geminga.bookie.scrubber import Scrubber
-from geminga.bookie.storage import Refusals, Storage
+from geminga.bookie.storage import Storage
 from geminga.errors import InvalidError, UnavailableError
 from geminga.metadata.identity import ClusterIdentity
 from geminga.security.internal import bookie_proof

@@ -5,10 +5,10 @@ import logging
 from functools import partial
 from typing import cast
 
+from geminga.bookie.batch import Refusals
 from geminga.bookie.client import CALLS_AT_ONCE_MAX, QUEUED_BYTES_MAX, QUEUED_RUN_OVERHEAD_BYTES
 from geminga.bookie.errors import refusal_of
 from geminga.bookie.service import Service
-from geminga.bookie.storage import Refusals
 from geminga.errors import GemingaError, ProtocolError, UnavailableError
 from geminga.runtime.tasks import Tasks
 from geminga.wire.bookie_codec import encode_frame, request_decoder

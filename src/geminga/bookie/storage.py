@@ -1,4 +1,7 @@
-"""Group commit. One task does all the writing, in the order in which it was asked for."""
+"""Group commit. Everything is written, and answered, in the order in which it was asked for.
+
+Two tasks take turns, so that a busy disk finds its next commit ready when it ends one.
+"""
 
 import asyncio
 from collections import deque
@@ -8,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from geminga.bookie.batch import Batch, Refusals, Write
 from geminga.bookie.channel import CALL_TIMEOUT_S
 from geminga.bookie.commits import RUN_OVERHEAD_BYTES
 from geminga.bookie.drop_orders import DropOrder
@@ -22,15 +26,14 @@ from geminga.runtime.tasks import Tasks
 from geminga.wire.bookie_messages import NO_LEDGER
 from geminga.wire.run import Run
 
-COMMIT_BYTES_ENOUGH = 1 << 20
+COMMITS_AT_ONCE = 2
+COMMIT_BYTES_ENOUGH = 3 << 19
 COMMIT_BYTES_MAX = 4 << 20
 COMMIT_RUNS_MAX = 4096
 BUSY_FOR_S = 1.0  # After a writer's add, background work yields for so long.
 CLOSE_TIMEOUT_S = 10.0
 STALLED_AFTER_S = CALL_TIMEOUT_S  # By then its client has given up on a write, and sends it anew.
 SEALING_GAIN_BYTES_MIN = 64 << 10
-
-Refusals = dict[int, GemingaError]  # By a run's place among those offered.
 
 
 @dataclass(slots=True)
@@ -46,23 +49,6 @@ class Counters:
     compacted_segments: int = 0
     scrubbed_bytes: int = 0
     scrubs: int = 0
-
-
-class _Write(NamedTuple):
-    runs: Sequence[Run]
-    fences: Sequence[int]
-    may_use_reserve: bool
-    refusals: Refusals
-    on_done: Callable[[Refusals], None]
-    queued_at_s: float
-
-    @property
-    def size_bytes(self) -> int:
-        return sum(len(run.data) for run in self.runs)
-
-    def refuse(self, error: GemingaError) -> None:
-        for place in range(len(self.runs) + len(self.fences)):
-            self.refusals.setdefault(place, error)
 
 
 class _Chore(NamedTuple):
@@ -83,9 +69,10 @@ class Storage:
         self.untidy = asyncio.Event()  # Set when a segment was sealed or something was dropped.
         self.operator_refusal: ReadOnlyError | None = None
         self._loop = asyncio.get_running_loop()
-        self._writes: deque[_Write] = deque()
+        self._writes: deque[Write] = deque()
         self._queued_bytes = 0
-        self._committing: list[_Write] = []
+        self._committing: deque[Batch] = deque()
+        self._turn = asyncio.Lock()  # For a chore, or to put a batch together.
         self._chores: deque[_Chore] = deque()
         self._unsynced_fences: set[int] = set()
         self._wakeup = asyncio.Event()
@@ -94,7 +81,8 @@ class Storage:
         self._tasks = Tasks()
 
     async def start(self) -> None:
-        self._tasks.spawn(self._keep_writing())
+        for _ in range(COMMITS_AT_ONCE):
+            self._tasks.spawn(self._keep_writing())
         with suppress(ReadOnlyError):  # A full disk still serves, and can still be freed.
             await self._do(self.log.checkpoint)
 
@@ -125,7 +113,7 @@ class Storage:
             for place, run in enumerate(runs):
                 if self.index.is_fenced(run.ledger_id):
                     refusals[place] = FencedError(f"ledger {run.ledger_id} is fenced")
-        self._queue(_Write(runs, (), recovery, refusals, on_done, self._loop.time()))
+        self._queue(Write(runs, (), recovery, refusals, on_done, self._loop.time()))
 
     async def fence(self, ledger_id: int) -> None:
         """Returns once the fence is synced, and with it every add that came before it."""
@@ -170,10 +158,10 @@ class Storage:
     ) -> Refusals:
         outcome: asyncio.Future[Refusals] = self._loop.create_future()
         now_s = self._loop.time()
-        self._queue(_Write(runs, fences, may_use_reserve, {}, outcome.set_result, now_s))
+        self._queue(Write(runs, fences, may_use_reserve, {}, outcome.set_result, now_s))
         return await asyncio.shield(outcome)
 
-    def _queue(self, write: _Write) -> None:
+    def _queue(self, write: Write) -> None:
         if stall := self._stall():
             write.refuse(stall)
             self._loop.call_soon(write.on_done, write.refusals)
@@ -183,7 +171,7 @@ class Storage:
             self._wakeup.set()
 
     def _stall(self) -> ReadOnlyError | None:
-        waiting = self._committing or self._writes
+        waiting = self._committing[0].writes if self._committing else self._writes
         if waiting and self._loop.time() - waiting[0].queued_at_s > STALLED_AFTER_S:
             return ReadOnlyError(
                 f"disk stalled: a write has waited over {STALLED_AFTER_S:.0f} s; check the disk"
@@ -191,7 +179,7 @@ class Storage:
         return None
 
     async def _do(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Has the writing task do it between commits. Cancelling the caller does not stop it."""
+        """Has a writing task do it between commits. Cancelling the caller does not stop it."""
         chore = _Chore(work, self._loop.create_future())
         self._chores.append(chore)
         self._wakeup.set()
@@ -201,17 +189,27 @@ class Storage:
     async def _keep_writing(self) -> None:
         try:
             while True:
-                while not (self._writes or self._chores):
+                while not self._may_begin():
                     self._wakeup.clear()
                     await self._wakeup.wait()
                 if self._writes:
                     await self._commit_waiting_writes()
-                if self._chores:
-                    chore = self._chores.popleft()
-                    chore.outcome.set_result(await self._attempt(chore.work))
+                if self._chores and not self._committing:
+                    async with self._turn:
+                        chore = self._chores.popleft()
+                        chore.outcome.set_result(await self._attempt(chore.work))
         except Exception as error:  # A bug. Say so in the registration, so that writers leave.
             self.disk.fail(f"internal error ({error!r}): see the log, then restart the bookie")
             raise
+
+    def _may_begin(self) -> bool:
+        if self._turn.locked():
+            return False
+        if not self._committing:
+            return bool(self._writes or self._chores)
+        # A short queue does better to wait, and grow.
+        due = self._queued_bytes >= COMMIT_BYTES_ENOUGH and not self._chores
+        return due and self.log.takes_another(self.disk.segment_bytes)
 
     async def _attempt(self, work: Callable[[], Awaitable[None]]) -> GemingaError | None:
         if self.disk.failure:
@@ -226,46 +224,52 @@ class Storage:
         return None
 
     async def _commit_waiting_writes(self) -> None:
-        writes = self._committing
-        runs: list[Run] = []
-        staged: dict[int, _Staged] = {}
-        size_bytes = 0
+        self._committing.append(batch := Batch())
+        unstored = list(self._committing)
+        async with self._turn:
+            await self._fill(batch, unstored)
+        if self._writes:
+            self._wakeup.set()
+        fences = [ledger_id for write in batch.writes for ledger_id in write.fences]
+        if error := await self._attempt(partial(self._commit, batch.runs, fences)):
+            for write in batch.writes:
+                write.refuse(error)
+        else:
+            self._unsynced_fences.difference_update(fences)
+            self.counters.added_runs += len(batch.runs)
+            self.counters.added_entries += sum(run.count for run in batch.runs)
+        for earlier in unstored[:-1]:  # One with nothing to write would overtake them.
+            await earlier.answered.wait()
+        self._committing.popleft().answer()
+
+    async def _fill(self, batch: Batch, unstored: list[Batch]) -> None:
+        """The index and the free space do not yet show the unstored batches, this one included."""
         # Were a long queue answered all at once, the disk would idle until writers had sent more.
         enough_bytes = min(max(self._queued_bytes // 3, COMMIT_BYTES_ENOUGH), COMMIT_BYTES_MAX)
-        while self._writes and size_bytes < enough_bytes and len(runs) < COMMIT_RUNS_MAX:
-            writes.append(write := self._writes.popleft())
+        ahead_bytes = sum(each.size_bytes for each in unstored)
+        while (
+            self._writes and batch.size_bytes < enough_bytes and len(batch.runs) < COMMIT_RUNS_MAX
+        ):
+            batch.writes.append(write := self._writes.popleft())
             self._queued_bytes -= write.size_bytes
             for place, run in enumerate(write.runs):
                 if place in write.refusals:
                     continue
-                wanted_bytes = size_bytes + len(run.data) + RUN_OVERHEAD_BYTES
-                refusal = await self._conflict(run, staged.get(run.ledger_id))
+                wanted_bytes = ahead_bytes + batch.size_bytes + len(run.data) + RUN_OVERHEAD_BYTES
+                refusal = await self._conflict(run, unstored)
                 if not refusal and not write.may_use_reserve:
                     refusal = self.disk.make_room(wanted_bytes) or self.operator_refusal
                 if refusal:
                     write.refusals[place] = refusal
                 else:
-                    staged.setdefault(run.ledger_id, _Staged([])).add(run)
-                    runs.append(run)
-                    size_bytes = wanted_bytes
-        fences = [ledger_id for write in writes for ledger_id in write.fences]
-        if error := await self._attempt(partial(self._commit, runs, fences)):
-            for write in writes:
-                write.refuse(error)
-        else:
-            self._unsynced_fences.difference_update(fences)
-            self.counters.added_runs += len(runs)
-            self.counters.added_entries += sum(run.count for run in runs)
-        self._committing = []
-        for write in writes:
-            write.on_done(write.refusals)
+                    batch.add(run)
 
-    async def _conflict(self, run: Run, staged: "_Staged | None") -> GemingaError | None:
+    async def _conflict(self, run: Run, unstored: list[Batch]) -> GemingaError | None:
         """A repeat of a run is no conflict, and is written again: the old copy may have rotted."""
         if run.ledger_id in self.index.deleted:
             return FencedError(f"ledger {run.ledger_id} was deleted")
         try:
-            if not ((staged and staged.conflicts(run)) or await self.reader.conflicts(run)):
+            if not (any(it.conflicts(run) for it in unstored) or await self.reader.conflicts(run)):
                 return None
         except UnavailableError as error:
             return error
@@ -288,7 +292,7 @@ class Storage:
             self.counters.written_bytes += size_bytes
             self.counters.commit_seconds += (taken_s := self._loop.time() - began_s)
             self.counters.recent_commit_seconds.append(taken_s)
-            if self.log.is_due_for_sealing(segment_bytes):
+            if self.log.is_full(segment_bytes) and not self.log.writing:
                 self.log.seal()
                 self.untidy.set()
 
@@ -322,26 +326,6 @@ class Storage:
         self.log.seal()
         await self.log.checkpoint()
         await self.log.save_indexes()
-
-
-@dataclass(slots=True)
-class _Staged:
-    """The runs of one ledger in the commit that is being put together."""
-
-    runs: list[Run]
-    last_entry: int = -1
-
-    def add(self, run: Run) -> None:
-        self.runs.append(run)
-        self.last_entry = max(self.last_entry, run.last_entry)
-
-    def conflicts(self, run: Run) -> bool:
-        return run.first_entry <= self.last_entry and any(
-            other.first_entry <= run.last_entry
-            and run.first_entry <= other.last_entry
-            and other.data != run.data
-            for other in self.runs
-        )
 
 
 def _split(runs: Sequence[Run], size_bytes_max: int) -> Iterator[Sequence[Run]]:

@@ -45,17 +45,20 @@ def read_direct(descriptor: int, offset: int, size_bytes: int) -> bytes:
         return bytes(stage[lead : min(end, count)])
 
 
-def write_direct(descriptor: int, offset: int, buffers: Sequence[bytes]) -> int:
-    """Returns how many bytes it wrote and synced: none, but for whole blocks that fit a stage."""
-    size_bytes = sum(map(len, buffers))
-    if offset % ALIGNMENT_BYTES or size_bytes % ALIGNMENT_BYTES or size_bytes > STAGE_BYTES:
-        return 0
+def suits_direct_write(offset: int, size_bytes: int) -> bool:
+    whole_blocks = not (offset % ALIGNMENT_BYTES or size_bytes % ALIGNMENT_BYTES)
+    return whole_blocks and DIRECT_BYTES_MIN <= size_bytes <= STAGE_BYTES
+
+
+@contextmanager
+def aligned(buffers: Sequence[bytes]) -> Iterator[memoryview]:
+    """Joins the buffers where a direct write can take them from."""
     with _stage() as stage:
         at = 0
         for buffer in buffers:
             stage[at : at + len(buffer)] = buffer
             at += len(buffer)
-        return os.pwrite(descriptor, stage[:size_bytes], offset)
+        yield stage[:at]
 
 
 @contextmanager

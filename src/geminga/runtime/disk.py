@@ -22,7 +22,8 @@ class File(Protocol):
         """Reads at several offsets, in one trip. It stops before any but the first that fails."""
 
     async def write(self, offset: int, buffers: Sequence[bytes]) -> None:
-        """Writes the buffers end to end, then syncs."""
+        """Writes the buffers end to end, then syncs. Calls may overlap: each touches the file only
+        once those before it are synced, and returns after them. After a failure, all fail."""
 
     async def size(self) -> int: ...
 

@@ -15,7 +15,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from geminga.errors import ConflictError
-from geminga.runtime.direct_io import DIRECT_BYTES_MIN, open_direct, read_direct, write_direct
+from geminga.runtime.direct_io import (
+    DIRECT_BYTES_MIN,
+    aligned,
+    open_direct,
+    read_direct,
+    suits_direct_write,
+)
 from geminga.runtime.disk import File, Lock, Space
 
 T = TypeVar("T")
@@ -114,12 +120,15 @@ class _Opened:
             found.extend(starmap(self.read, spans[1:]))
         return found
 
-    def write(self, offset: int, buffers: Sequence[bytes]) -> None:
+    def write(self, offset: int, buffers: Sequence[bytes], await_turn: Callable[[], None]) -> None:
         size_bytes, written = sum(map(len, buffers)), 0
-        if self._direct and size_bytes >= DIRECT_BYTES_MIN:
-            written = write_direct(self._direct.number, offset, buffers)
+        if self._direct and suits_direct_write(offset, size_bytes):
+            with aligned(buffers) as data:
+                await_turn()
+                written = os.pwrite(self._direct.number, data, offset)
             if written == size_bytes:
                 return
+        await_turn()
         # One call where possible: after each, this thread must win the interpreter lock back.
         while written < size_bytes:
             as_they_are = not written and len(buffers) <= BUFFERS_PER_WRITE_MAX
@@ -135,6 +144,8 @@ class _OsFile:
     def __init__(self, opened: _Opened, threads: ThreadPoolExecutor) -> None:
         self._opened: _Opened | None = opened
         self._threads = threads
+        self._await_last_write: Callable[[], None] = lambda: None
+        self._returning = asyncio.Lock()
 
     async def read(self, offset: int, size_bytes: int) -> bytes:
         return await self._run(lambda opened: opened.read(offset, size_bytes))
@@ -143,7 +154,10 @@ class _OsFile:
         return await self._run(lambda opened: opened.read_each(spans))
 
     async def write(self, offset: int, buffers: Sequence[bytes]) -> None:
-        await self._run(lambda opened: opened.write(offset, buffers))
+        writing = self._threads.submit(self._use().write, offset, buffers, self._await_last_write)
+        self._await_last_write = writing.result
+        async with self._returning:
+            await asyncio.wrap_future(writing)
 
     async def size(self) -> int:
         return await self._run(_Opened.size)
@@ -152,9 +166,12 @@ class _OsFile:
         self._opened = None
 
     async def _run(self, work: Callable[[_Opened], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, self._use())
+
+    def _use(self) -> _Opened:
         if self._opened is None:
             raise OSError(errno.EBADF, os.strerror(errno.EBADF))
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work, self._opened)
+        return self._opened
 
 
 def _make_directory(path: Path) -> None:
