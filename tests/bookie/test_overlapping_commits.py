@@ -58,7 +58,7 @@ async def test_its_refusals_do_not_overtake_the_first(world):
     node = await bookie_with_an_open_segment(world)
     await node.client.fence(2)
     first, second = await offer_to_a_stalled_disk(node, large(1, 0), large(2, 0))
-    assert not second.done()
+    assert (first.done(), second.done()) == (False, False)
     node.disk.resume()
     assert await first is None
     assert isinstance(await second, FencedError)
