@@ -1,13 +1,17 @@
 """Drop orders, compaction and full disks."""
 
 import asyncio
+from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 
 from geminga.bookie.client import PullRange
 from geminga.bookie.drop_orders import drop_pending, orders_prefix
 from geminga.bookie.errors import DiskFullError, FencedError
+from geminga.bookie.folder import Folder
 from geminga.bookie.registry import forget_bookie
+from geminga.bookie.storage import Storage
 from geminga.metadata.store import Transaction
 from geminga.wire.bookie_messages import Answer
 from tests.bookie.rig import LEDGERS_MADE, one_bookie, run_of, runs_of
@@ -92,6 +96,38 @@ async def test_the_padding_of_lone_writes_is_compacted_away_once(world):
         await node.process.run(node.bookie.compact())
     assert node.bookie.counters.compacted_segments == 0
     await node.expect(runs)
+
+
+@simulated
+async def test_beside_a_writer_small_runs_are_moved_a_few_at_a_time(world, monkeypatch):
+    node, runs, moves = await one_bookie(world, segment_bytes=1 << 20), runs_of(1, 600), []
+    move = Storage.move
+
+    async def counted_move(storage, segment, runs):
+        moves.append(len(runs))
+        await move(storage, segment, runs)
+
+    monkeypatch.setattr(Storage, "move", counted_move)
+    await node.add(*runs, run_of(2, 0, entry_bytes=1 << 20))
+    await node.order_drop(2, deleted=True)
+    while sum(moves) < len(runs):
+        await node.add(run_of(3, 0))
+        await asyncio.sleep(0.1)
+    assert max(moves) < 128
+    await node.expect(runs)
+
+
+@simulated
+async def test_a_file_is_closed_before_its_removal_which_then_frees_it(world, monkeypatch):
+    folder, steps = Folder(world.process("one").runtime.disk, Path("/")), []
+    await folder.write("file", [b"data"])
+    await folder.read("file", (0, 4))
+    monkeypatch.setattr(
+        type(await folder.create("other")), "close", lambda _: steps.append("close")
+    )
+    monkeypatch.setattr(folder.disk, "remove", AsyncMock(side_effect=steps.append))
+    await folder.remove("file")
+    assert steps == ["close", Path("/file")]
 
 
 @simulated

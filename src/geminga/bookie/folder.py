@@ -98,10 +98,11 @@ class Folder:
             await file.write(0, buffers)
 
     async def remove(self, name: str) -> None:
+        self._close(name)  # Or freeing its blocks would fall to the close, on the event loop.
         with suppress(FileNotFoundError):
             await self.disk.remove(self.path / name)
         self._removals += 1
-        self._close(name)
+        self._close(name)  # A read may have opened it meanwhile.
 
     async def save(self, name: str, value: object) -> None:
         """Replaces a document atomically. The file holds it twice, in separate blocks."""

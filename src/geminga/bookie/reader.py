@@ -23,6 +23,7 @@ EXTENTS_PER_REPLY_MAX = 16
 DISK_READS_PER_EXTENT_MAX = 32
 DISK_READS_AT_ONCE_MAX = 8
 DISK_READ_BYTES_MAX = 1 << 20
+DISK_READ_RUNS_MAX = 64  # Checking a run takes time whatever its size, and writers wait meanwhile.
 SKIP_BYTES_MAX = 64 << 10  # Reading through so much costs less than another trip to the disk.
 
 
@@ -177,7 +178,7 @@ def _windows(rows: Sequence[Row]) -> Iterator[list[Row]]:
     window: list[Row] = []
     end = 0
     for row in rows:
-        near = 0 <= row.offset - end <= SKIP_BYTES_MAX
+        near = 0 <= row.offset - end <= SKIP_BYTES_MAX and len(window) < DISK_READ_RUNS_MAX
         end = row.offset + row.size_bytes
         if window and not (near and end - window[0].offset <= DISK_READ_BYTES_MAX):
             yield window
