@@ -34,6 +34,7 @@ READ_BYTES = 4 << 20
 POLL_S = 0.02
 NO_DELAY = ("--lost-bookie-delay", 0)
 RATE_DURING_REPAIR = 5000
+QUIET_ROUNDS = 10  # So that the quiet time too holds chores such as compaction.
 BOOKKEEPER_TUNING = {
     "autoRecoveryDaemonEnabled": "true",
     "zkTimeout": 6000,
@@ -139,7 +140,7 @@ async def _publish_during_repair(system, options, table):
     async with _planted(system.sandbox, cluster.metadata_url, cluster.bookies, ledgers) as scene:
         for number in range(options.repair_repeats):
             await scene.lose_a_bookie()
-            quiet = partial(asyncio.sleep, options.seconds)
+            quiet = partial(asyncio.sleep, options.seconds * QUIET_ROUNDS)
             p99s_ms = []
             for phase, until in (("quiet", quiet), ("repairing", scene.repair)):
                 topics = [f"{phase}-{number}"]
