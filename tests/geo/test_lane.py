@@ -25,6 +25,13 @@ async def test_a_backlog_fills_the_path_and_leaves_fresh_messages_a_short_queue(
 
 
 @simulated
+async def test_a_long_fast_path_is_full_within_a_few_round_trips(world):
+    path = Path(0.2, 160e6)
+    await path.offer(3)
+    assert path.delivered_bytes > (3 - 5 * path.round_trip_s) * path.bytes_per_s
+
+
+@simulated
 async def test_a_stall_at_the_target_does_not_close_the_window_on_a_steady_load(world):
     path = Path(0.2, 70e6)
     await path.offer(3, 2e6)

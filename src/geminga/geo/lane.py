@@ -49,6 +49,7 @@ class Lane:
         self._base_delays_s = [math.inf, math.inf]  # The least of this period, and of the last.
         self._period_end = 0.0
         self._recent_delays: deque[tuple[float, float]] = deque()  # When, and how long.
+        self._train_bytes, self._train_end = 0, 0.0
         self._full_at = self._used_at = self._queued_at = self._next_turn_at = -math.inf
 
     async def turn(self, own_bytes: int) -> int:
@@ -87,6 +88,7 @@ class Lane:
         doubling = now - self._queued_at > CALM_ROUND_TRIPS * (base_s + queue_s)
         if delay_s > base_s + (queue_s if doubling else queue_s / 2):
             self._queued_at, doubling = now, False
+        proven_bytes = self._train(size_bytes, sent_at + base_s, now, queue_s / 2) * base_s
         # Receipts say nothing about a window that was hardly in use.
         late = delay_s > base_s + queue_s and self.in_flight_bytes > self.window_bytes // 2
         if late or self._full_at >= sent_at:
@@ -94,6 +96,8 @@ class Lane:
             misfit = (base_s + queue_s) / max(delay_s, queue_s / 2) - 1
             growth = 1 if doubling else misfit * GAIN
             wanted_bytes = self.window_bytes + round(size_bytes * growth)
+            if doubling:
+                wanted_bytes = max(wanted_bytes, round(proven_bytes))
             self.window_bytes = min(max(wanted_bytes, WINDOW_BYTES_MIN), WINDOW_BYTES_MAX)
         self.release(size_bytes)
 
@@ -105,6 +109,15 @@ class Lane:
             faded_bytes = int(self.window_bytes * 0.5 ** (unused_s / UNUSED_HALF_LIFE_S))
             self.window_bytes = min(self.window_bytes, max(faded_bytes, WINDOW_BYTES_FIRST))
             self._used_at = now
+
+    def _train(self, size_bytes: int, due_at: float, now: float, period_s: float) -> float:
+        """The rate of receipts that came on time and close together. The path takes about so
+        much, and a long one would need many round trips of doubling to learn it."""
+        if now > self._train_end:
+            self._train_bytes, self._train_end = 0, now + period_s
+        if now < due_at + period_s:
+            self._train_bytes += size_bytes
+        return self._train_bytes / period_s
 
     def _least_within(self, delay_s: float, now: float, period_s: float) -> float:
         """A queue delays every receipt. A hiccup at either end delays only some."""
