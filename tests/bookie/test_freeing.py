@@ -10,9 +10,11 @@ from geminga.bookie.client import PullRange
 from geminga.bookie.drop_orders import drop_pending, orders_prefix
 from geminga.bookie.errors import DiskFullError, FencedError
 from geminga.bookie.folder import Folder
+from geminga.bookie.janitor import MOVE_RUNS_WHEN_BUSY
 from geminga.bookie.registry import forget_bookie
 from geminga.bookie.storage import Storage
 from geminga.metadata.store import Transaction
+from geminga.runtime.direct_io import DIRECT_BYTES_MIN
 from geminga.wire.bookie_messages import Answer
 from tests.bookie.rig import LEDGERS_MADE, one_bookie, run_of, runs_of
 from tests.simulation.metadata import Fate
@@ -113,8 +115,19 @@ async def test_beside_a_writer_small_runs_are_moved_a_few_at_a_time(world, monke
     while sum(moves) < len(runs):
         await node.add(run_of(3, 0))
         await asyncio.sleep(0.1)
-    assert max(moves) < 128
+    assert max(moves) == MOVE_RUNS_WHEN_BUSY
     await node.expect(runs)
+
+
+@pytest.mark.parametrize("entry_bytes", [10, 500, 5000])
+@simulated
+async def test_a_walk_over_small_runs_reads_enough_at_once_to_pass_the_cache(world, entry_bytes):
+    node = await one_bookie(world, segment_bytes=64 << 20)
+    await node.add(*runs_of(1, 2000, entry_bytes=entry_bytes))
+    storage = node.bookie._storage
+    *steps, _ = [runs async for runs in storage.reader.walk(storage.log.active)]
+    sizes = [sum(len(run.data) for run in runs) for runs in steps]
+    assert DIRECT_BYTES_MIN <= min(sizes) <= max(sizes) < 1 << 19
 
 
 @simulated

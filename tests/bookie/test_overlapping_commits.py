@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from geminga.bookie.errors import DifferentBytesError, DiskFullError, FencedError, ReadOnlyError
+from geminga.bookie.space import RESERVE
 from geminga.bookie.storage import COMMIT_BYTES_ENOUGH
 from geminga.wire.bookie_messages import Answer
 from tests.bookie.rig import one_bookie, run_of
@@ -78,15 +79,30 @@ async def test_it_fails_with_the_first(world):
 
 
 @simulated
-async def test_the_two_together_leave_the_reserve_alone(world):
+async def test_near_the_reserve_it_waits_and_so_leaves_that_alone(world):
     node = await bookie_with_an_open_segment(world)
     node.disk.capacity_bytes = 1 << 30
-    await world.until(lambda: node.bookie.status().total_bytes == 1 << 30)
-    node.bookie._storage.disk.free_bytes = (1 << 30) // 20 + COMMIT_BYTES_ENOUGH * 3 // 2
+    disk = node.bookie._storage.disk
+    await disk.measure()
+    disk.free_bytes = RESERVE.of(1 << 30) + COMMIT_BYTES_ENOUGH * 3 // 2
     first, second = await offer_to_a_stalled_disk(node, large(1, 0), large(1, 1))
     node.disk.resume()
     assert await first is None
     assert isinstance(await second, DiskFullError)
+
+
+@simulated
+async def test_it_does_not_come_between_the_parts_of_the_first_when_the_disk_grows(world):
+    node = await bookie_with_an_open_segment(world)
+    storage, stored = node.bookie._storage, []
+    storage.disk.total_bytes = 100 << 20  # Its segments are of 1 MiB.
+    node.disk.delay_s = 0.01
+    storage.add([large(1, 0), run_of(1, 1)], False, stored.append)
+    await asyncio.sleep(0.002)
+    storage.disk.total_bytes = 1 << 30
+    storage.add([large(2, 0)], False, stored.append)
+    await world.until(lambda: len(stored) == 2)
+    assert node.place_of(run_of(1, 1)) < node.place_of(large(2, 0))
 
 
 @pytest.mark.parametrize("runs_per_segment", [1, 2, 3, 4])

@@ -1,8 +1,9 @@
 """What only real files, sockets and threads can show."""
 
 import asyncio
+import gc
 import os
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from itertools import starmap
 from random import Random
@@ -13,6 +14,7 @@ from geminga.bookie.errors import FencedError
 from geminga.bookie.folder import OPEN_FILES_MAX
 from geminga.bookie.pool import BookiePool
 from geminga.bookie.server import Bookie, BookieConfig
+from geminga.demo.waiting import wait_until
 from geminga.errors import ConflictError, InvalidError
 from geminga.metadata.identity import ClusterIdentity
 from geminga.runtime.direct_io import DIRECT_BYTES_MIN, STAGE_BYTES
@@ -147,6 +149,18 @@ async def test_writes_that_overlap_keep_their_order_and_none_follows_a_failure(t
     assert await file.read(0, STAGE_BYTES) == b"c".ljust(DIRECT_BYTES_MIN, b"b").ljust(
         STAGE_BYTES, b"a"
     )
+
+
+async def test_a_failed_write_does_not_keep_its_file_open(tmp_path):
+    before, file = open_files(), await OsDisk().open(tmp_path / "file", create=True)
+    gc.disable()
+    try:
+        with suppress(OSError):
+            await file.write(-2, [b"x"])
+        file.close()
+        await asyncio.to_thread(wait_until, lambda: open_files() <= before, "the file to close")
+    finally:
+        gc.enable()
 
 
 async def test_a_read_that_fails_does_not_spoil_those_before_it(tmp_path):

@@ -13,7 +13,7 @@ from geminga.wire.run import Run
 MEASURE_INTERVAL_S = 1.0
 RETRY_INTERVAL_S = 10.0
 MOVE_BYTES = 1 << 20
-MOVE_RUNS_WHEN_BUSY = 48  # Writers wait while the index takes in a move, run by run.
+MOVE_RUNS_WHEN_BUSY = 64  # Writers wait while the index takes in a move, run by run.
 # The share of a segment that compacting it must free.
 GAIN_MIN = 0.5
 GAIN_MIN_WHEN_SHORT = 0.1
@@ -111,14 +111,15 @@ class Janitor:
         async with aclosing(self._storage.reader.walk(segment)) as walk:
             began_s = loop.time()
             async for more in walk:
-                runs += more
-                size_bytes += sum(len(run.data) for run in more)
                 # It takes half the disk's time at most, unless writers need the space more.
                 yielding = self._storage.busy and not self._disk.short
-                enough_runs = MOVE_RUNS_WHEN_BUSY if yielding else COMMIT_RUNS_MAX
-                if size_bytes >= MOVE_BYTES or len(runs) >= enough_runs:
-                    await self._storage.move(segment, runs)
-                    runs, size_bytes = [], 0
+                runs_max = MOVE_RUNS_WHEN_BUSY if yielding else COMMIT_RUNS_MAX
+                for run in more:
+                    runs.append(run)
+                    size_bytes += len(run.data)
+                    if size_bytes >= MOVE_BYTES or len(runs) >= runs_max:
+                        await self._storage.move(segment, runs)
+                        runs, size_bytes = [], 0
                 await asyncio.sleep(loop.time() - began_s if yielding else 0)
                 began_s = loop.time()
         await self._storage.move(segment, runs)

@@ -12,6 +12,7 @@ from geminga.bookie.segment import Segment
 from geminga.bookie.segment_log import SegmentLog
 from geminga.bookie.space import PASSING
 from geminga.errors import UnavailableError
+from geminga.runtime.direct_io import DIRECT_BYTES_MIN
 from geminga.runtime.network import cause_of
 from geminga.wire.bookie_messages import LAST_POSSIBLE_ENTRY, Answer, Found
 from geminga.wire.run import Run
@@ -22,8 +23,9 @@ REPLY_BYTES_MAX = 4 << 20  # Unless one run is larger.
 EXTENTS_PER_REPLY_MAX = 16
 DISK_READS_PER_EXTENT_MAX = 32
 DISK_READS_AT_ONCE_MAX = 8
-DISK_READ_BYTES_MAX = 1 << 20
-DISK_READ_RUNS_MAX = 64  # Checking a run takes time whatever its size, and writers wait meanwhile.
+DISK_READ_BYTES_MAX = 5 << 20  # Each read may wait behind a commit, so a reply takes just one.
+WALK_BYTES_MAX = 1 << 20
+WALK_RUNS_ENOUGH = 64  # Checking a run takes time whatever its size, and writers wait meanwhile.
 SKIP_BYTES_MAX = 64 << 10  # Reading through so much costs less than another trip to the disk.
 
 
@@ -79,7 +81,7 @@ class Reader:
             self._require_disk_fault(error)
             rows = []
         entries = 0
-        for window in _windows(sorted(rows, key=attrgetter("offset"))):
+        for window in _windows(sorted(rows, key=attrgetter("offset")), _fits_a_walk):
             counts = [self.wanted_entries(segment, row) for row in window]
             entries += sum(counts)
             wanted = list(compress(window, counts))
@@ -106,7 +108,8 @@ class Reader:
                 break
             chosen.append(row)
             entry, room_bytes = row.last_entry + 1, room_bytes - row.size_bytes
-        runs = await self._fetch(segment, *islice(_windows(chosen), DISK_READS_PER_EXTENT_MAX))
+        windows = _windows(chosen, lambda _, size_bytes: size_bytes <= DISK_READ_BYTES_MAX)
+        runs = await self._fetch(segment, *islice(windows, DISK_READS_PER_EXTENT_MAX))
         return list(filter(None, takewhile(bool, runs)))
 
     async def _rows(self, segment: Segment, stretch: Stretch) -> Iterator[Row]:
@@ -173,14 +176,19 @@ class Reader:
             raise UnavailableError(f"cannot read {self._log.folder.path}: {cause_of(error)}")
 
 
-def _windows(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    """Groups neighbours that one read of the disk can fetch."""
+def _fits_a_walk(runs: int, size_bytes: int) -> bool:
+    """However small the runs, a read is large enough to come from the disk and not its cache."""
+    return size_bytes <= (WALK_BYTES_MAX if runs <= WALK_RUNS_ENOUGH else 2 * DIRECT_BYTES_MIN)
+
+
+def _windows(rows: Sequence[Row], fits: Callable[[int, int], bool]) -> Iterator[list[Row]]:
+    """Groups neighbours that one read of the disk can fetch, while their count and span fit."""
     window: list[Row] = []
     end = 0
     for row in rows:
-        near = 0 <= row.offset - end <= SKIP_BYTES_MAX and len(window) < DISK_READ_RUNS_MAX
+        near = 0 <= row.offset - end <= SKIP_BYTES_MAX
         end = row.offset + row.size_bytes
-        if window and not (near and end - window[0].offset <= DISK_READ_BYTES_MAX):
+        if window and not (near and fits(len(window) + 1, end - window[0].offset)):
             yield window
             window = []
         window.append(row)

@@ -26,7 +26,6 @@ from geminga.runtime.tasks import Tasks
 from geminga.wire.bookie_messages import NO_LEDGER
 from geminga.wire.run import Run
 
-COMMITS_AT_ONCE = 2
 COMMIT_BYTES_ENOUGH = 3 << 19
 COMMIT_BYTES_MAX = 4 << 20
 COMMIT_RUNS_MAX = 4096
@@ -72,7 +71,8 @@ class Storage:
         self._writes: deque[Write] = deque()
         self._queued_bytes = 0
         self._committing: deque[Batch] = deque()
-        self._turn = asyncio.Lock()  # For a chore, or to put a batch together.
+        self._occupied = False  # With a chore, or with putting a batch together.
+        self._segment_bytes = 0  # By which the latest batch was split: a disk may grow meanwhile.
         self._chores: deque[_Chore] = deque()
         self._unsynced_fences: set[int] = set()
         self._wakeup = asyncio.Event()
@@ -81,8 +81,8 @@ class Storage:
         self._tasks = Tasks()
 
     async def start(self) -> None:
-        for _ in range(COMMITS_AT_ONCE):
-            self._tasks.spawn(self._keep_writing())
+        self._tasks.spawn(self._keep_writing())
+        self._tasks.spawn(self._keep_writing())
         with suppress(ReadOnlyError):  # A full disk still serves, and can still be freed.
             await self._do(self.log.checkpoint)
 
@@ -195,21 +195,22 @@ class Storage:
                 if self._writes:
                     await self._commit_waiting_writes()
                 if self._chores and not self._committing:
-                    async with self._turn:
-                        chore = self._chores.popleft()
-                        chore.outcome.set_result(await self._attempt(chore.work))
+                    chore, self._occupied = self._chores.popleft(), True
+                    chore.outcome.set_result(await self._attempt(chore.work))
+                    self._occupied = False
         except Exception as error:  # A bug. Say so in the registration, so that writers leave.
             self.disk.fail(f"internal error ({error!r}): see the log, then restart the bookie")
             raise
 
     def _may_begin(self) -> bool:
-        if self._turn.locked():
+        if self._occupied:
             return False
         if not self._committing:
             return bool(self._writes or self._chores)
         # A short queue does better to wait, and grow.
         due = self._queued_bytes >= COMMIT_BYTES_ENOUGH and not self._chores
-        return due and self.log.takes_another(self.disk.segment_bytes)
+        # Free space does not yet show the commit under way, which matters when little is left.
+        return due and not self.disk.short and self.log.takes_another(self._segment_bytes)
 
     async def _attempt(self, work: Callable[[], Awaitable[None]]) -> GemingaError | None:
         if self.disk.failure:
@@ -225,9 +226,9 @@ class Storage:
 
     async def _commit_waiting_writes(self) -> None:
         self._committing.append(batch := Batch())
-        unstored = list(self._committing)
-        async with self._turn:
-            await self._fill(batch, unstored)
+        unstored, self._occupied = list(self._committing), True
+        await self._fill(batch, unstored)
+        self._occupied = False
         if self._writes:
             self._wakeup.set()
         fences = [ledger_id for write in batch.writes for ledger_id in write.fences]
@@ -243,10 +244,9 @@ class Storage:
         self._committing.popleft().answer()
 
     async def _fill(self, batch: Batch, unstored: list[Batch]) -> None:
-        """The index and the free space do not yet show the unstored batches, this one included."""
+        """The index does not yet show the unstored batches, this one included."""
         # Were a long queue answered all at once, the disk would idle until writers had sent more.
         enough_bytes = min(max(self._queued_bytes // 3, COMMIT_BYTES_ENOUGH), COMMIT_BYTES_MAX)
-        ahead_bytes = sum(each.size_bytes for each in unstored)
         while (
             self._writes and batch.size_bytes < enough_bytes and len(batch.runs) < COMMIT_RUNS_MAX
         ):
@@ -255,7 +255,7 @@ class Storage:
             for place, run in enumerate(write.runs):
                 if place in write.refusals:
                     continue
-                wanted_bytes = ahead_bytes + batch.size_bytes + len(run.data) + RUN_OVERHEAD_BYTES
+                wanted_bytes = batch.size_bytes + len(run.data) + RUN_OVERHEAD_BYTES
                 refusal = await self._conflict(run, unstored)
                 if not refusal and not write.may_use_reserve:
                     refusal = self.disk.make_room(wanted_bytes) or self.operator_refusal
@@ -281,7 +281,7 @@ class Storage:
     async def _commit(self, runs: Sequence[Run], fences: Sequence[int]) -> None:
         if not runs and not fences:
             return
-        segment_bytes = self.disk.segment_bytes
+        segment_bytes = self._segment_bytes = self.disk.segment_bytes
         zeros_end_max = 0 if self.disk.short else segment_bytes
         for some_runs in _split(runs, segment_bytes):
             began_s = self._loop.time()

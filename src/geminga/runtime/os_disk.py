@@ -156,8 +156,12 @@ class _OsFile:
     async def write(self, offset: int, buffers: Sequence[bytes]) -> None:
         writing = self._threads.submit(self._use().write, offset, buffers, self._await_last_write)
         self._await_last_write = writing.result
-        async with self._returning:
-            await asyncio.wrap_future(writing)
+        try:
+            async with self._returning:
+                await asyncio.wrap_future(writing)
+        except OSError as error:
+            # Its traceback would keep the file open, and a full disk full, until a collection.
+            raise error.with_traceback(None) from None
 
     async def size(self) -> int:
         return await self._run(_Opened.size)
