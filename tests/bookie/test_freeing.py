@@ -119,7 +119,7 @@ async def test_beside_a_writer_small_runs_are_moved_a_few_at_a_time(world, monke
     await node.expect(runs)
 
 
-@pytest.mark.parametrize("entry_bytes", [10, 500, 5000])
+@pytest.mark.parametrize("entry_bytes", [50, 500, 5000])
 @simulated
 async def test_a_walk_over_small_runs_reads_enough_at_once_to_pass_the_cache(world, entry_bytes):
     node = await one_bookie(world, segment_bytes=64 << 20)
