@@ -11,6 +11,7 @@ from collections import deque
 import uvloop
 
 from geminga.node.addresses import LOOPBACK
+from geminga.node.allocator import tune_allocator
 
 HELD_BYTES_MAX = 256 << 20
 
@@ -73,4 +74,5 @@ async def serve(port, broker_port, delay_s):
 
 if __name__ == "__main__":
     port, broker_port, delay_ms = map(int, sys.argv[1:])
+    tune_allocator()
     uvloop.run(serve(port, broker_port, delay_ms / 1000))
