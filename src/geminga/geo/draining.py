@@ -18,6 +18,7 @@ from geminga.wire.entry import NO_POSITION
 from geminga.wire.names import TopicName
 
 OPENING_AT_ONCE_MAX = 64
+TOPICS_PER_TURN = 32  # Most are level and end at once. Begun together, they would stall the broker.
 POLL_S = 0.005
 POLL_S_MAX = 0.2  # Or thousands of topics that wait would starve the links that they wait for.
 # Clients gather their acks for a tenth of a second, and lose those that they hold at a close.
@@ -36,6 +37,7 @@ class DrainOrder(Struct):
 class Drained(Struct):
     lacking: int = 0  # Unacknowledged entries that the target lacks and no link will bring.
     unfinished: dict[str, str] = {}  # By topic, why not.
+    behind: set[str] = set()  # The topics that had entries to send, and may soon have more.
 
 
 async def drain(registry: TopicRegistry, order: DrainOrder) -> Drained:
@@ -50,6 +52,9 @@ async def drain(registry: TopicRegistry, order: DrainOrder) -> Drained:
                     try:
                         async with slots:
                             served = await registry.get(name)
+                        link = served.links.get(order.target)
+                        if isinstance(link, OutboundLink) and link.backlog:
+                            drained.behind.add(path)
                         lacking = await _drain(served, order)
                         drained.lacking += lacking
                         return
@@ -63,7 +68,11 @@ async def drain(registry: TopicRegistry, order: DrainOrder) -> Drained:
         except TimeoutError:
             drained.unfinished[path] = trouble or _why_behind(registry.open.get(name), order.target)
 
-    await asyncio.gather(*map(drain_one, order.topics))
+    async with asyncio.TaskGroup() as tasks:
+        for count, path in enumerate(order.topics, 1):
+            tasks.create_task(drain_one(path))
+            if count % TOPICS_PER_TURN == 0:
+                await asyncio.sleep(0)
     return drained
 
 

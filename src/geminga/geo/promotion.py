@@ -173,9 +173,10 @@ class Promotion:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + timeout_s
         # Clients are held only once little is left to do.
+        behind = None
         for number in range(PASSES_MAX):
             started = loop.time()
-            await self._drain(name, to, deadline, first=not number)
+            behind = await self._drain(name, to, deadline, behind, first=not number)
             if loop.time() - started < QUICK_PASS_S:
                 break
         hold = await self._hold(name)
@@ -231,12 +232,17 @@ class Promotion:
         name: NamespaceName,
         to: str,
         deadline: float,
+        only: set[str] | None = None,
         *,
         first: bool = False,
         final: bool = False,
-    ) -> None:
+    ) -> set[str]:
+        """Returns the paths of the topics that were behind."""
         loop, discovery = asyncio.get_running_loop(), self._broker.discovery
-        remaining, lacking = await discovery.stored_topics(name), 0
+        remaining = [
+            it for it in await discovery.stored_topics(name) if only is None or it.path in only
+        ]
+        lacking, behind = 0, set[str]()
         unfinished: dict[str, str] = {}
         while remaining and (left_s := deadline - loop.time()) > 0:
             paths: defaultdict[BrokerInfo, list[str]] = defaultdict(list)
@@ -252,6 +258,7 @@ class Promotion:
                 )
             )
             lacking += sum(answer.lacking for answer in answers)
+            behind.update(*(answer.behind for answer in answers))
             unfinished = {path: why for it in answers for path, why in it.unfinished.items()}
             remaining = [topic for topic in remaining if topic.path in unfinished]
         local = self._catalog.cluster_name
@@ -266,6 +273,7 @@ class Promotion:
                 f"{to} lacks {lacking} unacknowledged entries of {name}, so {local} is still "
                 f"active: run `geminga geo reseed {name} --from {local} --into {to}`"
             )
+        return behind
 
     async def _order(self, broker: BrokerInfo, order: DrainOrder) -> Drained:
         try:
