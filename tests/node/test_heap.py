@@ -6,14 +6,17 @@ from collections import deque
 
 from geminga.runtime import direct_io
 
-READS = """
-import asyncio, pathlib, sys
+PRELUDE = """
 from prometheus_client import REGISTRY
-from geminga.node.allocator import tune_allocator
-from geminga.runtime.os_disk import OsDisk
 
 def resident_mib():
     return (REGISTRY.get_sample_value("process_resident_memory_bytes") or 0) / (1 << 20)
+"""
+
+READS = """
+import asyncio, pathlib, sys
+from geminga.node.allocator import tune_allocator
+from geminga.runtime.os_disk import OsDisk
 
 async def main():
     file = await OsDisk().open(pathlib.Path(sys.argv[1]))
@@ -29,11 +32,7 @@ asyncio.run(main())
 
 BURST = """
 import asyncio
-from prometheus_client import REGISTRY
 from geminga.node import allocator
-
-def resident_mib():
-    return (REGISTRY.get_sample_value("process_resident_memory_bytes") or 0) / (1 << 20)
 
 async def main():
     allocator.TRIM_INTERVAL_S = 0.01
@@ -51,12 +50,12 @@ asyncio.run(main())
 
 
 def test_the_heap_of_a_burst_is_given_back():
-    subprocess.run([sys.executable, "-c", BURST], check=True)
+    subprocess.run([sys.executable, "-c", PRELUDE + BURST], check=True)
 
 
 def test_disk_threads_keep_no_buffers_of_their_own(tmp_path):
     (path := tmp_path / "file").write_bytes(b"x" * (1 << 20))
-    assert float(subprocess.check_output([sys.executable, "-c", READS, path])) < 5
+    assert float(subprocess.check_output([sys.executable, "-c", PRELUDE + READS, path])) < 5
 
 
 def test_the_memory_for_a_burst_of_direct_reads_is_given_back(tmp_path, monkeypatch):

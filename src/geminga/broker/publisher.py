@@ -4,9 +4,11 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 
 from geminga.broker.connection import ClientConnection
+from geminga.broker.deduplication import Deduplicator
 from geminga.broker.producer import Inflow, Producer
 from geminga.catalog.records import Policies
 from geminga.client.payloads import split_entry
@@ -19,8 +21,6 @@ from geminga.wire.events import RefusedSend, Sends
 
 log = logging.getLogger(__name__)
 
-NEVER = 1 << 64  # Above every sequence id.
-STALE_MS = 600_000  # Sequence ids older than this may be those of an earlier life.
 ENCRYPTION_REQUIRED = "The namespace takes only encrypted messages: give the producer a key"
 
 
@@ -42,34 +42,27 @@ class Publisher(Producer):
         self._schema_version = schema_version
         self._policies = policies
         self.topic_epoch = topic_epoch
-        self._unchecked = self._watermark()  # Until its first send shows whether it is resending.
+        watermark = self.topic.state.progress.producers.get(name.encode())
+        self._unchecked = watermark  # Until its first send shows whether it is resending.
         self._check: asyncio.Task[None] | None = None
         self._held: list[Sends | RefusedSend] = []
         self._resent: deque[tuple[bytes, int]] = deque()
         self._retried = False  # Those are matched whatever their publish time.
         self._halted = False
-        self._reconnects = reconnects
-        # Replicas that come later do not move it: the client counts on from what it is told now.
-        self._told_sequence_id, surely_own = self._stored_sequence_ids()
-        self._accepted_sequence_id = surely_own if reconnects else self._told_sequence_id
-        # The C++ client, if it reconnects before its first receipt, resends from id zero and then
-        # numbers its new messages from what it is told now, a second time.
-        self._may_count_again = reconnects and "CPP" in (connection.client_version or "")
-        self._counts_again_from = NEVER
+        client = connection.client_version or ""
+        self._deduplicator = Deduplicator(watermark, policies(), reconnects, client)
 
     def success(self, request_id: int) -> pb.ProducerSuccess:
         return pb.ProducerSuccess(
             request_id=request_id,
             producer_name=self.name,
-            last_sequence_id=self._told_sequence_id,
+            last_sequence_id=self._deduplicator.told_id,
             schema_version=self._schema_version,
             topic_epoch=self.topic_epoch,
         )
 
     def accept(self, sends: Sends | RefusedSend) -> None:
-        if self._may_count_again and isinstance(sends, Sends) and sends.sequence_ids[0] == 0:
-            self._counts_again_from = self._told_sequence_id + 1
-        self._may_count_again = False
+        self._deduplicator.note_arrival(sends.sequence_ids[0] if isinstance(sends, Sends) else None)
         if self._held:
             self._held.append(sends)
         elif self._unchecked and isinstance(sends, Sends):
@@ -98,9 +91,8 @@ class Publisher(Producer):
     async def _find_resent(self, watermark: Watermark, first_sent: bytes) -> None:
         first = EntryFacts()
         first.read(first_sent, 0, len(first_sent))
-        self._disown_stale(watermark, first)
-        # Such an id no longer shows a duplicate by itself. With the same content, it does.
-        self._retried = self._accepted_sequence_id < first.sequence_id <= self._told_sequence_id
+        self._deduplicator.disown_stale(watermark, first, self._policies())
+        self._retried = self._deduplicator.is_in_doubt(first.sequence_id)
         try:
             reader = self.topic.reader
             self._resent = await stored_from(reader, watermark, first_sent, self._retried)
@@ -152,42 +144,11 @@ class Publisher(Producer):
         return len(sends.entries)
 
     def _store_unique(self, sends: Sends, start: int) -> None:
-        facts = EntryFacts()
-
-        def is_new(entry: bytes) -> bool:
-            # A batch with anything new in it is kept. Chunks all have their message's id.
-            facts.read(entry, 0, len(entry))
-            if facts.sequence_id == self._counts_again_from <= self._accepted_sequence_id:
-                self._accepted_sequence_id, self._counts_again_from = facts.sequence_id - 1, NEVER
-            if facts.last_sequence_id() <= self._accepted_sequence_id:
-                return False
-            if not facts.more_chunks_follow:
-                self._accepted_sequence_id = facts.last_sequence_id()
-            return True
-
+        is_new = partial(self._deduplicator.accepts, EntryFacts())
         for new, entries in groupby(sends.entries[start:], is_new):
             stop = start + len(list(entries))
             (self.store if new else self.receipt)(sends, start, stop)
             start = stop
-
-    def _watermark(self) -> Watermark | None:
-        return self.topic.state.progress.producers.get(self.name.encode())
-
-    def _stored_sequence_ids(self) -> tuple[int, int]:
-        """The last under its name, and the last that one which reconnects is sure to know of."""
-        watermark, policies = self._watermark(), self._policies()
-        if watermark is None or not policies.deduplication:
-            return -1, -1
-        # Elsewhere than on a standby pair, another region may have a producer of the same name.
-        own, anywhere = watermark.completed_sequence_id, watermark.sequence_id_anywhere
-        return anywhere if policies.active else own, min(own, anywhere)
-
-    def _disown_stale(self, watermark: Watermark, first: EntryFacts) -> None:
-        """One that has moved here from elsewhere in a mesh knows nothing of an earlier life."""
-        policies = self._policies()
-        stale = first.publish_time_ms > watermark.own_time_ms + STALE_MS
-        if stale and self._reconnects and policies.linked and not policies.active:
-            self._accepted_sequence_id = -1
 
 
 def _is_encrypted(entry: bytes) -> bool:
