@@ -39,7 +39,7 @@ bench: .venv-compiled/installed
 
 chaos: .venv-compiled/installed
 	.venv-compiled/bin/python -m tests.simulation.campaign --seeds 5000
-	.venv-compiled/bin/pytest -m chaos
+	.venv-compiled/bin/pytest -n auto --dist worksteal -m chaos
 	.venv-compiled/bin/python -m tests.chaos --minutes 30
 
 conformance: .venv/has-conformance

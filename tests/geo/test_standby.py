@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from geminga.errors import ConflictError, InvalidError, UnavailableError
+from geminga.geo import promotion
+from geminga.geo.draining import drain
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.entry import NO_POSITION
 from geminga.wire.names import TopicName
@@ -147,6 +149,27 @@ async def test_a_reader_is_placed_although_the_cluster_that_it_read_is_gone(worl
     a.first.process.crash()
     await b.take_over()
     assert payloads(await app.drain(reader, quiet_s=60)) == numbered(10, first=30)
+
+
+@simulated
+async def test_a_slow_pass_is_repeated_only_for_the_topics_that_were_behind(world, monkeypatch):
+    a, b = await start_pair(world)
+    app, idle, orders = a.application(b), TopicName.parse("idle"), []
+    await app.send(await app.producer(topic=idle), [b"m0"])
+    await asyncio.sleep(2)
+    await pause(a, b)
+    await app.send(await app.producer(), [b"m0"])
+
+    def noted(registry, order):
+        orders.append(set(order.topics))
+        return drain(registry, order)
+
+    monkeypatch.setattr(promotion, "drain", noted)
+    promoting = asyncio.ensure_future(a.promote(b))
+    await asyncio.sleep(2)
+    await pause(a, b, False)
+    await promoting
+    assert orders == [{idle.path, TOPIC.path}, {TOPIC.path}, {idle.path, TOPIC.path}]
 
 
 @simulated
