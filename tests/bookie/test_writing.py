@@ -47,6 +47,18 @@ async def test_a_read_starts_with_the_run_that_holds_its_entry_and_keeps_to_its_
 
 
 @simulated
+async def test_a_read_of_small_runs_among_large_ones_takes_bounded_memory(world):
+    node = await one_bookie(world, segment_bytes=64 << 20)
+    small = runs_of(1, 600)
+    for pair in zip(small, runs_of(2, len(small), entry_bytes=60_000), strict=True):
+        await node.add(*pair)
+    before_bytes = node.disk.read_bytes
+    assert (await node.client.read(1, 0, len(small), 1 << 20)).runs
+    assert node.disk.read_bytes - before_bytes < 24 << 20
+    await node.expect(small)
+
+
+@simulated
 async def test_writes_for_many_ledgers_share_a_socket_write_and_a_sync(world):
     node = await one_bookie(world)
     await node.add(run_of(0, 0))

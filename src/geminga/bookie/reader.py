@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 REPLY_BYTES_MAX = 4 << 20  # Unless one run is larger.
 EXTENTS_PER_REPLY_MAX = 16
 DISK_READS_PER_EXTENT_MAX = 32
+DISK_BYTES_PER_EXTENT_ENOUGH = 16 << 20  # Other ledgers' runs may be nearly all of it.
 DISK_READS_AT_ONCE_MAX = 8
 DISK_READ_BYTES_MAX = 5 << 20  # Each read may wait behind a commit, so a reply takes just one.
 WALK_BYTES_MAX = 1 << 20
@@ -108,8 +109,7 @@ class Reader:
                 break
             chosen.append(row)
             entry, room_bytes = row.last_entry + 1, room_bytes - row.size_bytes
-        windows = _windows(chosen, lambda _, size_bytes: size_bytes <= DISK_READ_BYTES_MAX)
-        runs = await self._fetch(segment, *islice(windows, DISK_READS_PER_EXTENT_MAX))
+        runs = await self._fetch(segment, *_windows_of_a_reply(chosen))
         return list(filter(None, takewhile(bool, runs)))
 
     async def _rows(self, segment: Segment, stretch: Stretch) -> Iterator[Row]:
@@ -121,7 +121,7 @@ class Reader:
 
     async def _fetch(self, segment: Segment, *windows: Sequence[Row]) -> list[Run | None]:
         """For all of the first window's rows, and as many more as the disk gives."""
-        spans = [(it[0].offset, it[-1].offset + it[-1].size_bytes - it[0].offset) for it in windows]
+        spans = [(window[0].offset, _span_bytes(window)) for window in windows]
         try:
             async with self._disk_slots:
                 found = await self._log.folder.read(segment.name, *spans)
@@ -174,6 +174,19 @@ class Reader:
     def _require_disk_fault(self, error: OSError) -> None:
         if error.errno in PASSING:
             raise UnavailableError(f"cannot read {self._log.folder.path}: {cause_of(error)}")
+
+
+def _span_bytes(window: Sequence[Row]) -> int:
+    return window[-1].offset + window[-1].size_bytes - window[0].offset
+
+
+def _windows_of_a_reply(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    windows = _windows(rows, lambda _, size_bytes: size_bytes <= DISK_READ_BYTES_MAX)
+    total_bytes = 0
+    for window in islice(windows, DISK_READS_PER_EXTENT_MAX):
+        yield window
+        if (total_bytes := total_bytes + _span_bytes(window)) >= DISK_BYTES_PER_EXTENT_ENOUGH:
+            return
 
 
 def _fits_a_walk(runs: int, size_bytes: int) -> bool:
