@@ -172,6 +172,34 @@ async def test_a_slow_pass_is_repeated_only_for_the_topics_that_were_behind(worl
     assert orders == [{idle.path, TOPIC.path}, {TOPIC.path}, {idle.path, TOPIC.path}]
 
 
+@pytest.mark.parametrize("slow_pass", ["first", "final"])
+@simulated
+async def test_a_slow_promotion_does_not_undo_those_that_overtake_it(world, monkeypatch, slow_pass):
+    a, b = await start_pair(world)
+    await a.publish(numbered(3))
+    waiting, overtaken = asyncio.Event(), asyncio.Event()
+
+    async def slow(registry, order):
+        drained = await drain(registry, order)
+        if getattr(order, slow_pass) and not waiting.is_set():
+            waiting.set()
+            await overtaken.wait()
+        return drained
+
+    monkeypatch.setattr(promotion, "drain", slow)
+    promoting = asyncio.ensure_future(a.promote(b))
+    await waiting.wait()
+    for region in (b, a):
+        node = region.first
+        await node.process.run(node.geo.promotion.force(TOPIC.namespace, region.name))
+        await world.until(lambda name=region.name: active_in(a) == active_in(b) == name)
+    overtaken.set()
+    with pytest.raises(ConflictError, match="Another promotion came first, and has made a active"):
+        await promoting
+    await a.publish(numbered(3))
+    assert active_in(a) == active_in(b) == "a"
+
+
 @simulated
 async def test_a_promotion_that_cannot_finish_says_why_and_the_active_serves_on(world):
     a, b = await start_pair(world)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -168,7 +169,8 @@ class Promotion:
 
     async def _hand_over(self, name: NamespaceName, to: str, timeout_s: float) -> None:
         """If it raises before stepping down, this cluster serves on."""
-        if (await self.pair(name, to)).active != self._catalog.cluster_name:
+        began = await self.pair(name, to)
+        if began.active != self._catalog.cluster_name:
             raise ConflictError(f"This cluster is not the active one of {name}")
         loop = asyncio.get_running_loop()
         deadline = loop.time() + timeout_s
@@ -179,10 +181,12 @@ class Promotion:
             behind = await self._drain(name, to, deadline, behind, first=not number)
             if loop.time() - started < QUICK_PASS_S:
                 break
-        hold = await self._hold(name)
+        hold = await self._hold(name, began.epoch)
         try:
             await self._drain(name, to, loop.time() + min(HOLD_S_MAX, timeout_s), final=True)
-            await change_namespace(self._catalog, name, lambda old: self._step_down(to, hold, old))
+            await change_namespace(
+                self._catalog, name, partial(self._step_down, to, began.epoch, hold)
+            )
         except BaseException:
             self._tasks.spawn(self._end_hold(name, hold))
             raise
@@ -195,15 +199,17 @@ class Promotion:
         epoch = epoch_after(earlier.epoch, self._catalog.author().now_ms)
         return {"leadership": Leadership(to, epoch), "draining_until_ms": 0}
 
-    def _step_down(self, to: str, hold: int, old: Namespace) -> dict[str, Any]:
+    def _step_down(self, to: str, epoch: int, hold: int, old: Namespace) -> dict[str, Any]:
+        _check_not_overtaken(epoch, old)
         if old.draining_until_ms != hold:
             raise UnavailableError("The switch took too long, and this cluster has resumed")
         return self._led_by(to, old)
 
-    async def _hold(self, name: NamespaceName) -> int:
+    async def _hold(self, name: NamespaceName, epoch: int) -> int:
         until_ms = self._catalog.author().now_ms + int((HOLD_S_MAX + 5) * 1000)
 
         def begin(old: Namespace) -> dict[str, Any]:
+            _check_not_overtaken(epoch, old)
             if old.draining_until_ms:
                 raise ConflictError(f"Another promotion of {name} is under way")
             return {"draining_until_ms": until_ms}
@@ -320,3 +326,9 @@ class Promotion:
             "silent. It takes over when it is back. Or run "
             f"`geminga geo promote {name} --force` in the cluster that is to serve"
         )
+
+
+def _check_not_overtaken(epoch: int, record: Namespace) -> None:
+    """Or a promotion that was slow would undo one that was asked for after it."""
+    if (now := record.leadership.value) and now.epoch != epoch:
+        raise ConflictError(f"Another promotion came first, and has made {now.active} active")
