@@ -13,7 +13,7 @@ from geminga.wire.entry import NO_POSITION
 from geminga.wire.ids import ledger_and_entry, split_id
 from tests.simulation.cluster import url_of
 from tests.simulation.history import require
-from tests.simulation.workload import ORDERED_KINDS, insist, payload_of
+from tests.simulation.workload import ORDERED_KINDS, describe, insist, payload_of
 
 SUBSCRIPTION = "roving"
 COMMAND_TIMEOUT_S = 3.0
@@ -104,10 +104,20 @@ class Rover:
         cluster, message_id = self._random.choice(self._ids)
         log, position = cluster.history.log_of(self.topic), split_id(message_id)[1]
         self.passed.update(payload_of(entry) for at, entry in log.items() if at < position)
+        self.passed.update(
+            self._local_before({payload_of(it) for at, it in log.items() if at <= position})
+        )
         request = pb.Seek(consumer_id=self.consumer.handle)
         request.message_id.ledger_id, request.message_id.entry_id = ledger_and_entry(message_id)
         if await self._restart_with(request) and everything_is_kept:
             self.acked -= {payload_of(entry) for at, entry in log.items() if at > position}
+
+    def _local_before(self, payloads):
+        """A seek by another cluster's id also passes the seeking one's own local messages."""
+        here = self._clusters[self.consumer.served_by].history.log_of(self.topic)
+        messages = [describe(entry) for entry in here.values()]
+        end = max((at for at, it in enumerate(messages) if it.payload in payloads), default=0)
+        return [message.payload for message in messages[:end] if message.local]
 
     async def unsubscribe(self):
         """It subscribes again at once, from the earliest."""
