@@ -8,6 +8,7 @@ from geminga.catalog.records import Quota, QuotaAction, Retention
 from geminga.wire import client_protocol_pb2 as pb
 from geminga.wire.ids import split_id
 from tests.broker.cluster import TOPIC, numbered, start_mesh
+from tests.geo.copies import pause
 from tests.simulation.world import simulated
 
 SHARED = {"kind": pb.Subscribe.Shared, "replicated": True}
@@ -281,6 +282,21 @@ async def test_a_seek_elsewhere_passes_nothing_that_only_this_cluster_holds(worl
     await asyncio.sleep(1)
     a.first.process.call(lambda: a.served().subscriptions["s"].seek(8))
     await asyncio.sleep(1)
+    assert payloads(await consume(b)) == [b"only in b", b"m8", b"m9"]
+
+
+@simulated
+async def test_an_expiry_that_comes_with_word_of_a_subscription_is_not_taken_for_its_start(world):
+    a, b = await start_mesh(world)
+    await b.publish([b"only in b"], replicate_to=["__local__"])
+    await b.publish(numbered(10))
+    await asyncio.sleep(1)
+    await pause(a, b)
+    await consume(a)
+    a.first.process.call(lambda: a.served().subscriptions["s"].drop_below(8))
+    await asyncio.sleep(1)
+    await pause(a, b, False)
+    await world.until(lambda: "s" in b.served().subscriptions)
     assert payloads(await consume(b)) == [b"only in b", b"m8", b"m9"]
 
 

@@ -308,6 +308,7 @@ class ServedTopic:
                 self.topic.shared_clock_ms,
                 asked,
                 removal.label if removal else PLAIN,
+                from_first=cursor.mark == 0,
             )
         elif cursor.share and not wanted:
             cursor.label, cursor.share = subscription.label, None

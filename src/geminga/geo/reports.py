@@ -26,6 +26,7 @@ class Report(Struct):
     firsts: Marks = {}  # Its ranges say nothing of what came before these: it may lack that.
     rewound: bool = False
     latest: dict[int, Latest] = {}  # By which an origin can tell that the acks are of its entries.
+    from_first: bool = False
 
 
 class Exchange(Struct):

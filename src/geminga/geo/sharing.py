@@ -104,9 +104,8 @@ class TopicSharing:
         firsts = self.topic.state.progress.link_firsts
         firsts = {origin: firsts[origin] for origin in acked if origin in firsts}
         latest = {origin: latest_of(self.topic, origin) for origin in acked}
-        return Report(
-            share.era, share.made_ms, share.asked, share.label, acked, firsts, share.rewound, latest
-        )
+        opening = (share.era, share.made_ms, share.asked, share.label)
+        return Report(*opening, acked, firsts, share.rewound, latest, share.from_first)
 
     async def hear(self, cluster: str, exchange: Exchange) -> None:
         had = (it.latest.get(self.topic.instance, Latest()) for it in exchange.reports.values())
@@ -234,8 +233,8 @@ class TopicSharing:
         # A rewind passes nothing: its lows say only what the reporter had already trimmed.
         passed = {} if report.rewound else report.acked
         lows = {origin: acks.low for origin, acks in passed.items()}
-        passed_any = any(low != NO_POSITION for low in lows.values())
-        start = offset_within(self.topic, lows) if passed_any else self.topic.earliest
+        began_late = not report.from_first and any(low != NO_POSITION for low in lows.values())
+        start = offset_within(self.topic, lows) if began_late else self.topic.earliest
         subscription = served.subscriptions.get(name) or served.add_subscription(
             name, start, durable=True
         )
@@ -243,7 +242,7 @@ class TopicSharing:
         earlier = subscription.cursor.share
         label = earlier.label if earlier else report.label
         share = Share(report.era, report.made_ms, report.asked, label, lows=lows)
-        share.rewound = report.rewound
+        share.rewound, share.from_first = report.rewound, report.from_first
         subscription.restart(start, share)
         for acks in passed.values():
             acks.low, acks.floor = NO_POSITION, max(acks.low, acks.floor)

@@ -65,6 +65,7 @@ class Share(Struct, array_like=True):
     floors: Marks = {}
     heard: dict[str, Acked] = {}  # By cluster. What has been applied is dropped, but for ranges.
     rewound: bool = False  # Its era began with a seek to before all that some cluster still had.
+    from_first: bool = False  # Its era began at the topic's first entry: its lows are all expiry.
 
     def next_era(self, now_ms: int, instance: int) -> Era:
         return Era(max(self.era.counter + 1, self.made_ms, now_ms), instance)
